@@ -1,0 +1,47 @@
+//! Compiles `reseat.v1` with protox, so that building needs no `protoc`.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+const FILES: [&str; 1] = ["reseat/v1/decider.proto"];
+
+/// Messages that are interned or used as keys, and for which prost derives no `Hash`.
+const HASHED: [&str; 13] = [
+    "Labels",
+    "Resources",
+    "Template",
+    "NodeRules",
+    "NodeSelector",
+    "NodeSelectorTerm",
+    "PreferredNodes",
+    "LabelSelector",
+    "PodAffinity",
+    "PodAffinityTerm",
+    "WeightedTerm",
+    "SpreadConstraint",
+    "PodState",
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=reseat");
+    let mut compiler = protox::Compiler::new(["."])?;
+    compiler.include_imports(true).include_source_info(true).open_files(FILES)?;
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("reseat.v1.bin"), compiler.encode_file_descriptor_set())?;
+    let descriptors = compiler.file_descriptor_set();
+
+    let mut builder = tonic_prost_build::configure().build_transport(false).btree_map(".");
+    for name in HASHED {
+        builder = builder.type_attribute(format!(".reseat.v1.{name}"), "#[derive(Eq, Hash)]");
+    }
+    // The snapshot's messages also have a JSON form, in which those that mirror a Kubernetes
+    // type read that type's JSON.
+    let snapshot = descriptors.file.iter().filter(|file| file.name().ends_with("/snapshot.proto"));
+    for message in snapshot.flat_map(|file| &file.message_type) {
+        let path = format!(".reseat.v1.{}", message.name());
+        builder = builder
+            .type_attribute(&path, r#"#[derive(serde::Serialize, serde::Deserialize)]"#)
+            .type_attribute(&path, r#"#[serde(default, rename_all = "camelCase")]"#)
+            .field_attribute(&path, r#"#[serde(deserialize_with = "crate::json::or_default")]"#)
+            .field_attribute(&path, r#"#[serde(skip_serializing_if = "crate::json::is_default")]"#);
+    }
+    Ok(builder.compile_fds(descriptors)?)
+}

@@ -1,0 +1,230 @@
+//! The fields that plans need of every kind but pods.
+
+use std::sync::Arc;
+
+use serde::de::IgnoredAny;
+
+use super::{
+    Source,
+    fields::{Condition, List, Meta, Or, Outline, Quantities, Stamp, Text, shapes},
+};
+use crate::{
+    Object, Time,
+    v1::{self, Kind},
+};
+
+shapes! {
+    struct NodeSpec {
+        taints: List<v1::Taint>,
+        unschedulable: Or<bool>,
+    }
+
+    struct NodeStatus {
+        allocatable: Option<Quantities>,
+        capacity: Option<Quantities>,
+        conditions: List<Condition<'a>>,
+    }
+
+    struct BudgetSpec {
+        selector: Option<v1::LabelSelector>,
+        unhealthy_pod_eviction_policy: Text<'a>,
+    }
+
+    struct BudgetStatus {
+        observed_generation: Or<i64>,
+        disruptions_allowed: Or<i32>,
+        current_healthy: Or<i32>,
+        desired_healthy: Or<i32>,
+    }
+
+    struct PriorityClass {
+        metadata: Meta<'a>,
+        value: i32,
+    }
+
+    struct ClaimSpec {
+        storage_class_name: Option<String>,
+        volume_name: Text<'a>,
+        access_modes: List<Text<'a>>,
+    }
+
+    struct VolumeSpec {
+        node_affinity: Or<VolumeAffinity<'a>>,
+        csi: Or<Driver<'a>>,
+    }
+
+    struct VolumeAffinity {
+        required: Option<v1::NodeSelector>,
+    }
+
+    struct CsiNodeSpec {
+        drivers: List<Driver<'a>>,
+    }
+
+    struct Driver {
+        #[serde(alias = "driver")]
+        name: Text<'a>,
+        allocatable: Or<DriverLimit<'a>>,
+    }
+
+    struct DriverLimit {
+        count: Option<i32>,
+    }
+
+    struct AttachmentSpec {
+        node_name: Text<'a>,
+        source: Or<AttachmentSource<'a>>,
+    }
+
+    struct AttachmentSource {
+        persistent_volume_name: Text<'a>,
+    }
+
+    struct Metrics {
+        metadata: Meta<'a>,
+        timestamp: Stamp,
+        usage: Option<Quantities>,
+        containers: List<ContainerMetrics<'a>>,
+    }
+
+    struct ContainerMetrics {
+        name: Text<'a>,
+        usage: Option<Quantities>,
+    }
+
+    // Either version of the event API.
+    struct Event {
+        metadata: Meta<'a>,
+        action: Text<'a>,
+        reason: Text<'a>,
+        r#type: Text<'a>,
+        #[serde(alias = "message")]
+        note: Text<'a>,
+        #[serde(alias = "involvedObject")]
+        regarding: Or<Regarding<'a>>,
+        event_time: Stamp,
+    }
+
+    struct Regarding {
+        kind: Text<'a>,
+        name: Text<'a>,
+    }
+}
+
+pub(super) fn convert(kind: Kind, source: &mut Source<'_>) -> serde_json::Result<Option<Object>> {
+    Ok(Some(match kind {
+        Kind::Node => Object::Node(Arc::new(node(source.read()?))),
+        Kind::PodDisruptionBudget => Object::PodDisruptionBudget(Arc::new(budget(source.read()?))),
+        Kind::PersistentVolumeClaim => Object::PersistentVolumeClaim(Arc::new(claim(source.read()?))),
+        Kind::PersistentVolume => Object::PersistentVolume(Arc::new(volume(source.read()?))),
+        Kind::CsiNode => Object::CsiNode(Arc::new(csi_node(source.read()?))),
+        Kind::VolumeAttachment => Object::VolumeAttachment(Arc::new(attachment(source.read()?))),
+        Kind::PodMetrics => Object::PodMetrics(Arc::new(pod_metrics(source.read()?))),
+        Kind::Event => return Ok(event(source.read()?).map(|event| Object::Event(Arc::new(event)))),
+        Kind::Namespace => {
+            let Outline::<IgnoredAny, IgnoredAny> { metadata, .. } = source.read()?;
+            Object::Namespace(Arc::new(v1::Namespace { name: metadata.name.owned(), labels: Some(metadata.labels()) }))
+        }
+        Kind::PriorityClass => {
+            let PriorityClass { metadata, value, .. } = source.read()?;
+            Object::PriorityClass(Arc::new(v1::PriorityClass { name: metadata.name.owned(), value }))
+        }
+        Kind::NodeMetrics => {
+            let Metrics { metadata, timestamp, usage, .. } = source.read()?;
+            Object::NodeMetrics(Arc::new(v1::NodeMetrics {
+                name: metadata.name.owned(),
+                measured: timestamp.0.map(Time::seconds),
+                usage: usage.map(|usage| usage.amounts),
+            }))
+        }
+        Kind::Pod | Kind::Unspecified => return source.read::<IgnoredAny>().map(|_| None),
+    }))
+}
+
+fn node(Outline { metadata, spec: Or(spec), status: Or(status) }: Outline<'_, NodeSpec<'_>, NodeStatus<'_>>) -> v1::Node {
+    v1::Node {
+        name: metadata.name.owned(),
+        labels: Some(metadata.labels()),
+        taints: spec.taints.0,
+        unschedulable: *spec.unschedulable,
+        unready: status.conditions.iter().any(|c| &*c.r#type == "Ready" && &*c.status != "True"),
+        allocatable: status.allocatable.or(status.capacity).map(|quantities| quantities.amounts),
+        created: metadata.creation_timestamp.0.map_or(0, Time::seconds),
+        defect: String::new(),
+    }
+}
+
+fn budget(Outline { metadata, spec: Or(spec), status }: Outline<'_, BudgetSpec<'_>, BudgetStatus<'_>>) -> v1::Budget {
+    v1::Budget {
+        namespace: metadata.namespace().into(),
+        name: metadata.name.owned(),
+        selector: spec.selector,
+        disruptions_allowed: *status.disruptions_allowed,
+        current_healthy: *status.current_healthy,
+        desired_healthy: *status.desired_healthy,
+        always_allow_unhealthy: &*spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        outdated: *status.observed_generation < *metadata.generation,
+    }
+}
+
+fn claim(Outline { metadata, spec: Or(spec), .. }: Outline<'_, ClaimSpec<'_>, IgnoredAny>) -> v1::Claim {
+    v1::Claim {
+        namespace: metadata.namespace().into(),
+        name: metadata.name.owned(),
+        storage_class: spec.storage_class_name,
+        volume: spec.volume_name.owned(),
+        single_pod: spec.access_modes.iter().any(|mode| &**mode == "ReadWriteOncePod"),
+        terminating: metadata.deletion_timestamp.0.is_some(),
+    }
+}
+
+fn volume(Outline { metadata, spec: Or(spec), .. }: Outline<'_, VolumeSpec<'_>, IgnoredAny>) -> v1::Volume {
+    let is_zonal = |key: &str| {
+        let name = key.strip_prefix("topology.kubernetes.io/").or(key.strip_prefix("failure-domain.beta.kubernetes.io/"));
+        matches!(name, Some("zone" | "region"))
+    };
+    v1::Volume {
+        name: metadata.name.owned(),
+        zones: metadata.labels.labels(is_zonal),
+        csi_driver: spec.csi.name.owned(),
+        node_affinity: spec.node_affinity.0.required,
+    }
+}
+
+fn csi_node(Outline { metadata, spec, .. }: Outline<'_, CsiNodeSpec<'_>, IgnoredAny>) -> v1::CsiNode {
+    let limit = |driver: &Driver<'_>| Some(v1::Amount { value: driver.allocatable.count?.into(), name: driver.name.owned() });
+    v1::CsiNode { name: metadata.name.owned(), limits: spec.drivers.iter().filter_map(limit).collect() }
+}
+
+fn attachment(Outline { metadata, spec, .. }: Outline<'_, AttachmentSpec<'_>, IgnoredAny>) -> v1::Attachment {
+    v1::Attachment {
+        name: metadata.name.owned(),
+        node: spec.node_name.owned(),
+        volume: spec.source.persistent_volume_name.owned(),
+    }
+}
+
+fn pod_metrics(Metrics { metadata, timestamp, containers, .. }: Metrics<'_>) -> v1::PodMetrics {
+    let containers = containers.0.into_iter().map(|container| v1::ContainerMetrics {
+        name: container.name.owned(),
+        usage: container.usage.map(|usage| usage.amounts),
+    });
+    v1::PodMetrics {
+        namespace: metadata.namespace().into(),
+        name: metadata.name.owned(),
+        measured: timestamp.0.map(Time::seconds),
+        containers: containers.collect(),
+    }
+}
+
+fn event(event: Event<'_>) -> Option<v1::EvictionEvent> {
+    let is_eviction = &*event.action == "Descheduled" && &*event.r#type == "Normal" && &*event.regarding.kind == "Pod";
+    is_eviction.then(|| v1::EvictionEvent {
+        namespace: event.metadata.namespace().into(),
+        name: event.metadata.name.owned(),
+        pod: event.regarding.name.owned(),
+        time: event.event_time.0.or(event.metadata.creation_timestamp.0).map(Time::seconds),
+        strategy: event.reason.owned(),
+        note: event.note.owned(),
+    })
+}

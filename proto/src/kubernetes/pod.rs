@@ -1,0 +1,266 @@
+//! The fields of a pod that plans need, and how they become a [`Pod`].
+
+use std::mem::take;
+
+use serde::de::IgnoredAny;
+
+use super::{
+    fields::{Condition, List, Meta, Or, Outline, Pairs, Quantities, Stamp, Text, shapes},
+    interner::Interners,
+    requests,
+};
+use crate::{
+    Pod,
+    v1::{self, ContainerRole, Phase},
+};
+
+/// Annotations with these prefixes bear on evictions. All others are dropped unread.
+const ANNOTATIONS: [&str; 7] = [
+    "descheduler.alpha.kubernetes.io/",
+    "reseat.io/",
+    "kubernetes.io/config.mirror",
+    "kubernetes.io/config.source",
+    "karpenter.sh/do-not-disrupt",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict",
+    "soft-pod-memory-evicter.laverse.net/",
+];
+
+shapes! {
+    pub(super) struct Spec {
+        node_name: Text<'a>,
+        containers: List<Container<'a>>,
+        init_containers: List<Container<'a>>,
+        resources: Or<Requirements<'a>>,
+        overhead: Or<Quantities>,
+        volumes: List<Volume<'a>>,
+        resource_claims: List<IgnoredAny>,
+        priority: Option<i32>,
+        preemption_policy: Text<'a>,
+        scheduler_name: Text<'a>,
+        scheduling_gates: List<IgnoredAny>,
+        host_network: Or<bool>,
+        node_selector: Or<Pairs<'a>>,
+        affinity: Or<Affinity<'a>>,
+        tolerations: List<v1::Toleration>,
+        topology_spread_constraints: List<v1::SpreadConstraint>,
+    }
+
+    pub(super) struct Container {
+        name: Text<'a>,
+        image: Text<'a>,
+        restart_policy: Text<'a>,
+        resources: Or<Requirements<'a>>,
+        ports: List<Port<'a>>,
+    }
+
+    pub(super) struct Requirements {
+        requests: Or<Quantities>,
+        limits: Or<Quantities>,
+    }
+
+    pub(super) struct Port {
+        container_port: Or<i32>,
+        host_port: Or<i32>,
+        protocol: Text<'a>,
+        #[serde(rename = "hostIP")]
+        host_ip: Text<'a>,
+    }
+
+    pub(super) struct Volume {
+        name: Text<'a>,
+        empty_dir: Option<IgnoredAny>,
+        host_path: Option<IgnoredAny>,
+        persistent_volume_claim: Option<Box<Disk<'a>>>,
+        gce_persistent_disk: Option<Box<Disk<'a>>>,
+        aws_elastic_block_store: Option<Box<Disk<'a>>>,
+        iscsi: Option<Box<Disk<'a>>>,
+        rbd: Option<Box<Disk<'a>>>,
+    }
+
+    pub(super) struct Disk {
+        #[serde(alias = "claimName", alias = "pdName", alias = "volumeID", alias = "iqn", alias = "image")]
+        id: Text<'a>,
+        pool: Text<'a>,
+        read_only: Or<bool>,
+    }
+
+    pub(super) struct Affinity {
+        node_affinity: Or<NodeAffinity<'a>>,
+        pod_affinity: Option<PodAffinity<'a>>,
+        pod_anti_affinity: Option<PodAffinity<'a>>,
+    }
+
+    pub(super) struct NodeAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        required: Option<v1::NodeSelector>,
+        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+        preferred: List<v1::PreferredNodes>,
+    }
+
+    pub(super) struct PodAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        required: List<v1::PodAffinityTerm>,
+        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+        preferred: List<v1::WeightedTerm>,
+    }
+
+    pub(super) struct Status {
+        phase: Text<'a>,
+        reason: Text<'a>,
+        start_time: Stamp,
+        nominated_node_name: Text<'a>,
+        conditions: List<Condition<'a>>,
+        container_statuses: List<ContainerStatus<'a>>,
+        init_container_statuses: List<ContainerStatus<'a>>,
+        ephemeral_container_statuses: List<ContainerStatus<'a>>,
+    }
+
+    pub(super) struct ContainerStatus {
+        name: Text<'a>,
+        restart_count: Or<i32>,
+        state: Or<ContainerState<'a>>,
+        resources: Option<Requirements<'a>>,
+        allocated_resources: Or<Quantities>,
+    }
+
+    pub(super) struct ContainerState {
+        waiting: Option<Stopped<'a>>,
+        terminated: Option<Stopped<'a>>,
+    }
+
+    pub(super) struct Stopped {
+        reason: Text<'a>,
+        exit_code: Or<i32>,
+    }
+}
+
+impl Container<'_> {
+    pub(super) fn is_sidecar(&self) -> bool {
+        &*self.restart_policy == "Always"
+    }
+}
+
+pub(super) fn convert<'a>(pod: Outline<'a, Spec<'a>, Status<'a>>, interners: &mut Interners) -> Pod {
+    let Outline { mut metadata, spec: Or(mut spec), status: Or(status) } = pod;
+    let node_affinity = take(&mut spec.affinity.0.node_affinity.0);
+    let node_rules = v1::NodeRules {
+        node_selector: spec.node_selector.labels(|_| true),
+        required: node_affinity.required,
+        preferred: node_affinity.preferred.0,
+        tolerations: take(&mut spec.tolerations.0),
+    };
+    Pod {
+        name: (*metadata.name).into(),
+        uid: (*metadata.uid).into(),
+        namespace: interners.names.intern(metadata.namespace()),
+        node: interners.names.intern(&*spec.node_name),
+        labels: interners.labels.intern(metadata.labels()),
+        node_rules: interners.node_rules.intern(node_rules),
+        state: interners.states.intern(state(&metadata, &status)),
+        created: metadata.creation_timestamp.0,
+        started: status.start_time.0,
+        transitions: status.conditions.iter().filter_map(|condition| condition.last_transition_time.0).collect(),
+        claims: spec.volumes.iter().filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.id.owned())).collect(),
+        template: interners.templates.intern(template(&mut metadata, spec, &status)),
+    }
+}
+
+fn template(metadata: &mut Meta<'_>, spec: Spec<'_>, status: &Status<'_>) -> v1::Template {
+    let requests = requests::requested(&spec);
+    let running = || spec.containers.iter().chain(spec.init_containers.iter().filter(|c| c.is_sidecar()));
+    let containers = running().enumerate().map(|(at, container)| v1::Container {
+        name: container.name.owned(),
+        image: container.image.owned(),
+        memory_limit: container.resources.limits.amounts.memory_bytes,
+        sidecar: at >= spec.containers.len(),
+    });
+    let host_ports = running().flat_map(|container| &*container.ports).filter_map(|port| {
+        let number = if *spec.host_network && *port.host_port == 0 { *port.container_port } else { *port.host_port };
+        (number > 0).then(|| v1::HostPort {
+            port: number,
+            protocol: unless(&port.protocol, "TCP"),
+            ip: unless(&port.host_ip, "0.0.0.0"),
+        })
+    });
+    let terms = |affinity: PodAffinity<'_>| v1::PodAffinity { required: affinity.required.0, preferred: affinity.preferred.0 };
+    v1::Template {
+        owners: take(&mut metadata.owner_references.0),
+        annotations: metadata.annotations.labels(|key| ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix))),
+        priority: spec.priority,
+        qos: requests::qos(&spec).into(),
+        held: Some(requests::held(&spec, status)).filter(|held| *held != requests),
+        scored: requests::scored(&spec),
+        requests: Some(requests),
+        containers: containers.collect(),
+        empty_dirs: spec.volumes.iter().filter(|v| v.empty_dir.is_some()).map(|v| v.name.owned()).collect(),
+        host_path: spec.volumes.iter().any(|volume| volume.host_path.is_some()),
+        resource_claims: !spec.resource_claims.is_empty(),
+        host_ports: host_ports.collect(),
+        inline_disks: spec.volumes.iter().filter_map(inline_disk).collect(),
+        scheduler_name: unless(&spec.scheduler_name, "default-scheduler"),
+        never_preempts: &*spec.preemption_policy == "Never",
+        gated: !spec.scheduling_gates.is_empty(),
+        pod_affinity: spec.affinity.0.pod_affinity.map(terms),
+        pod_anti_affinity: spec.affinity.0.pod_anti_affinity.map(terms),
+        spread_constraints: spec.topology_spread_constraints.0,
+    }
+}
+
+/// The text, or nothing if it is the default.
+fn unless(text: &str, default: &str) -> String {
+    if text == default { String::new() } else { text.into() }
+}
+
+fn inline_disk(volume: &Volume<'_>) -> Option<v1::InlineDisk> {
+    let types = [
+        ("gce", &volume.gce_persistent_disk),
+        ("ebs", &volume.aws_elastic_block_store),
+        ("iscsi", &volume.iscsi),
+        ("rbd", &volume.rbd),
+    ];
+    types.into_iter().find_map(|(name, disk)| {
+        let disk = disk.as_ref()?;
+        // An EBS volume cannot be shared at all.
+        Some(v1::InlineDisk { id: [name, &disk.pool, &disk.id].join("/"), read_only: *disk.read_only && name != "ebs" })
+    })
+}
+
+fn state(metadata: &Meta<'_>, status: &Status<'_>) -> v1::PodState {
+    let lists = [
+        (ContainerRole::Regular, &status.container_statuses),
+        (ContainerRole::Init, &status.init_container_statuses),
+        (ContainerRole::Ephemeral, &status.ephemeral_container_statuses),
+    ];
+    let containers = lists.into_iter().flat_map(|(role, list)| {
+        list.iter().map(move |container| v1::ContainerState {
+            role: role.into(),
+            restarts: *container.restart_count,
+            waiting: container.state.waiting.as_ref().map(|state| state.reason.owned()),
+            terminated: container.state.terminated.as_ref().map(|state| state.reason.owned()),
+            exit_code: container.state.terminated.as_ref().map_or(0, |state| *state.exit_code),
+        })
+    });
+    let conditions = status.conditions.iter().map(|condition| v1::Condition {
+        r#type: condition.r#type.owned(),
+        status: condition.status.owned(),
+        reason: condition.reason.owned(),
+        timed: condition.last_transition_time.0.is_some(),
+    });
+    let phase = match &*status.phase {
+        "Pending" => Phase::Pending,
+        "Running" => Phase::Running,
+        "Succeeded" => Phase::Succeeded,
+        "Failed" => Phase::Failed,
+        "Unknown" => Phase::Unknown,
+        _ => Phase::Unspecified,
+    };
+    v1::PodState {
+        phase: phase.into(),
+        reason: status.reason.owned(),
+        terminating: metadata.deletion_timestamp.0.is_some(),
+        conditions: conditions.collect(),
+        containers: containers.filter(|c| c.restarts > 0 || c.waiting.is_some() || c.terminated.is_some()).collect(),
+        nominated_node: status.nominated_node_name.owned(),
+        defect: String::new(),
+    }
+}

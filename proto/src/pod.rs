@@ -1,0 +1,156 @@
+//! A pod in memory: its own few fields, and pointers to what its replicas share.
+
+use std::{fmt, sync::Arc};
+
+use crate::{
+    Time,
+    v1::{Condition, Label, Labels, NodeRules, Owner, Phase, PodRef, PodState, Resources, Template},
+};
+
+const REQUEST_EVICT_ONLY: &str = "descheduler.alpha.kubernetes.io/request-evict-only";
+const EVICTION_IN_PROGRESS: &str = "descheduler.alpha.kubernetes.io/eviction-in-progress";
+
+/// A pod. The fields are those of [`crate::v1::Pod`], with pointers in place of indexes.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub struct Pod {
+    pub name: Box<str>,
+    pub uid: Box<str>,
+    pub namespace: Arc<str>,
+    /// Empty for an unscheduled pod.
+    pub node: Arc<str>,
+    pub labels: Arc<Labels>,
+    pub template: Arc<Template>,
+    pub node_rules: Arc<NodeRules>,
+    pub state: Arc<PodState>,
+    pub created: Option<Time>,
+    pub started: Option<Time>,
+    /// One for each condition of `state` that is timed.
+    pub transitions: Box<[Time]>,
+    pub claims: Box<[String]>,
+}
+
+impl Pod {
+    /// The value of one of the annotations that snapshots keep.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        find(&self.template.annotations, key)
+    }
+
+    /// Its conditions, each with the time of its last transition.
+    pub fn conditions(&self) -> impl Iterator<Item = (&Condition, Option<Time>)> {
+        let mut times = self.transitions.iter().copied();
+        self.state.conditions.iter().map(move |condition| (condition, condition.timed.then(|| times.next()).flatten()))
+    }
+
+    /// One condition, by its type.
+    pub fn condition(&self, name: &str) -> Option<(&Condition, Option<Time>)> {
+        self.conditions().find(|(condition, _)| condition.r#type == name)
+    }
+
+    /// Whether its Ready condition is True.
+    pub fn is_ready(&self) -> bool {
+        self.state.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+    }
+
+    /// Whether it is ready, and neither finished nor being deleted.
+    pub fn is_available(&self) -> bool {
+        !self.state.terminating && !self.is_terminal() && self.is_ready()
+    }
+
+    /// Whether it has succeeded or failed.
+    pub fn is_terminal(&self) -> bool {
+        matches!(self.state.phase(), Phase::Succeeded | Phase::Failed)
+    }
+
+    /// Whether an eviction only asks it to leave, and a webhook moves it in the background.
+    pub fn is_request_evict_only(&self) -> bool {
+        self.annotation(REQUEST_EVICT_ONLY).is_some()
+    }
+
+    /// Whether its annotations say that a background eviction is under way.
+    pub fn is_evacuating(&self) -> bool {
+        self.is_request_evict_only() && self.annotation(EVICTION_IN_PROGRESS).is_some() && !self.is_terminal()
+    }
+
+    /// Its effective requests, which include the one pod slot that it takes.
+    pub fn requests(&self) -> &Resources {
+        self.template.requests.as_ref().unwrap_or(Resources::NONE)
+    }
+
+    /// The owner that is marked as its controller, or else its first.
+    pub fn controller(&self) -> Option<&Owner> {
+        let owners = &self.template.owners;
+        owners.iter().find(|owner| owner.controller).or(owners.first())
+    }
+
+    /// The workload that it belongs to. A pod without an owner is its own.
+    pub fn workload(&self) -> Workload<'_> {
+        let namespace = &self.namespace;
+        let Some(owner) = self.controller() else {
+            return Workload { namespace, kind: "Pod", name: &self.name, uid: &self.uid };
+        };
+        let deployment = self.labels.get("pod-template-hash").and_then(|hash| {
+            (owner.kind == "ReplicaSet").then_some(&owner.name)?.strip_suffix(hash)?.strip_suffix('-')
+        });
+        match deployment {
+            Some(name) => Workload { namespace, kind: "Deployment", name, uid: "" },
+            None => Workload { namespace, kind: &owner.kind, name: &owner.name, uid: &owner.uid },
+        }
+    }
+
+    /// Its name, UID and node.
+    pub fn to_ref(&self) -> PodRef {
+        PodRef {
+            namespace: (*self.namespace).into(),
+            name: (*self.name).into(),
+            uid: (*self.uid).into(),
+            node: (*self.node).into(),
+        }
+    }
+}
+
+/// The pods that share a controller. The ReplicaSets of one Deployment are one workload.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Workload<'a> {
+    namespace: &'a str,
+    kind: &'a str,
+    name: &'a str,
+    uid: &'a str,
+}
+
+impl Workload<'_> {
+    /// Its identity within a cluster, as [`crate::v1::Charge`] has it.
+    pub fn id(&self) -> String {
+        let parts = [self.namespace, self.kind, self.name, self.uid];
+        parts[..if self.uid.is_empty() { 3 } else { 4 }].join("/")
+    }
+}
+
+/// `Kind/name`.
+impl fmt::Display for Workload<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
+    }
+}
+
+impl Labels {
+    /// No labels at all.
+    pub const NONE: &'static Self = &Self { labels: Vec::new() };
+
+    /// The value of one label.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        find(&self.labels, key)
+    }
+}
+
+fn find<'a>(labels: &'a [Label], key: &str) -> Option<&'a str> {
+    labels.iter().find(|label| label.key == key).map(|label| label.value.as_str())
+}
+
+/// `namespace/name`.
+impl fmt::Display for PodRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}

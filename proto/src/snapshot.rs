@@ -1,0 +1,161 @@
+//! A cluster in memory, and the kinds of object that it is made of.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use crate::{
+    Pod,
+    v1::{self, Kind},
+};
+
+/// An object that a namespace and a name identify among those of its kind.
+pub trait Named {
+    /// Empty for a cluster-scoped object.
+    fn namespace(&self) -> &str;
+    /// Its name.
+    fn name(&self) -> &str;
+}
+
+/// Declares everything that has one entry for each kind.
+macro_rules! kinds {
+    ($($kind:ident $name:literal: $field:ident of $type:ty $(, in $namespace:ident)?;)*) => {
+        /// The objects of one cluster at one moment. [`v1::Snapshot`] documents the fields.
+        #[derive(Debug, Clone, Default, PartialEq)]
+        #[allow(missing_docs)]
+        #[non_exhaustive]
+        pub struct Snapshot {
+            /// The kinds that were read. One that is not here is unknown, not empty.
+            pub kinds: BTreeSet<Kind>,
+            $(pub $field: Vec<Arc<$type>>,)*
+            pub query_results: Vec<v1::QueryResult>,
+        }
+
+        /// One object of any kind. Clones share it.
+        #[derive(Debug, Clone, PartialEq)]
+        #[allow(missing_docs)]
+        #[non_exhaustive]
+        pub enum Object {
+            $($kind(Arc<$type>),)*
+        }
+
+        impl Snapshot {
+            /// Adds an object. The caller says in [`Snapshot::kinds`] which kinds are whole.
+            pub fn push(&mut self, object: Object) {
+                match object {
+                    $(Object::$kind(object) => self.$field.push(object),)*
+                }
+            }
+
+            /// Adds everything that `other` holds.
+            pub fn merge(&mut self, other: Self) {
+                self.kinds.extend(other.kinds);
+                $(self.$field.extend(other.$field);)*
+                self.query_results.extend(other.query_results);
+            }
+        }
+
+        impl Named for Object {
+            fn namespace(&self) -> &str {
+                match self {
+                    $(Self::$kind(object) => object.namespace(),)*
+                }
+            }
+
+            fn name(&self) -> &str {
+                match self {
+                    $(Self::$kind(object) => object.name(),)*
+                }
+            }
+        }
+
+        $(impl Named for $type {
+            fn namespace(&self) -> &str {
+                [$(&*self.$namespace,)? ""][0]
+            }
+
+            fn name(&self) -> &str {
+                &self.name
+            }
+        })*
+
+        impl Kind {
+            /// The kind's name in Kubernetes.
+            pub fn name(self) -> &'static str {
+                match self {
+                    Self::Unspecified => "",
+                    $(Self::$kind => $name,)*
+                }
+            }
+
+            /// The kind with this name in Kubernetes, if snapshots hold it.
+            pub fn named(name: &str) -> Option<Self> {
+                match name {
+                    $($name => Some(Self::$kind),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    Node "Node": nodes of v1::Node;
+    Pod "Pod": pods of Pod, in namespace;
+    Namespace "Namespace": namespaces of v1::Namespace;
+    PodDisruptionBudget "PodDisruptionBudget": budgets of v1::Budget, in namespace;
+    PriorityClass "PriorityClass": priority_classes of v1::PriorityClass;
+    PersistentVolumeClaim "PersistentVolumeClaim": claims of v1::Claim, in namespace;
+    PersistentVolume "PersistentVolume": volumes of v1::Volume;
+    CsiNode "CSINode": csi_nodes of v1::CsiNode;
+    VolumeAttachment "VolumeAttachment": attachments of v1::Attachment;
+    NodeMetrics "NodeMetrics": node_metrics of v1::NodeMetrics;
+    PodMetrics "PodMetrics": pod_metrics of v1::PodMetrics, in namespace;
+    Event "Event": events of v1::EvictionEvent, in namespace;
+}
+
+impl Kind {
+    /// The API group, the version and the plural name under which it is served.
+    pub fn api(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Unspecified => ("", "", ""),
+            Self::Node => ("", "v1", "nodes"),
+            Self::Pod => ("", "v1", "pods"),
+            Self::Namespace => ("", "v1", "namespaces"),
+            Self::PodDisruptionBudget => ("policy", "v1", "poddisruptionbudgets"),
+            Self::PriorityClass => ("scheduling.k8s.io", "v1", "priorityclasses"),
+            Self::PersistentVolumeClaim => ("", "v1", "persistentvolumeclaims"),
+            Self::PersistentVolume => ("", "v1", "persistentvolumes"),
+            Self::CsiNode => ("storage.k8s.io", "v1", "csinodes"),
+            Self::VolumeAttachment => ("storage.k8s.io", "v1", "volumeattachments"),
+            Self::NodeMetrics => ("metrics.k8s.io", "v1beta1", "nodes"),
+            Self::PodMetrics => ("metrics.k8s.io", "v1beta1", "pods"),
+            Self::Event => ("", "v1", "events"),
+        }
+    }
+
+    /// Its name as kubectl and RBAC take it, such as `poddisruptionbudgets.policy`.
+    pub fn resource(self) -> String {
+        match self.api() {
+            ("", _, plural) => plural.into(),
+            (group, _, plural) => format!("{plural}.{group}"),
+        }
+    }
+}
+
+impl v1::Node {
+    /// Its labels.
+    pub fn labels(&self) -> &v1::Labels {
+        self.labels.as_ref().unwrap_or(v1::Labels::NONE)
+    }
+
+    /// What pods may request of it in all.
+    pub fn allocatable(&self) -> &v1::Resources {
+        self.allocatable.as_ref().unwrap_or(v1::Resources::NONE)
+    }
+}
+
+impl v1::Cause {
+    /// The name that metrics and JSON output use, such as `no_owner`.
+    pub fn label(self) -> String {
+        self.as_str_name().trim_start_matches("CAUSE_").to_ascii_lowercase()
+    }
+}

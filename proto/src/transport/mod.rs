@@ -1,0 +1,45 @@
+//! What both servers and their clients need around a call: mutual TLS, balancing, health,
+//! reflection, and one trace across processes.
+
+mod pool;
+mod server;
+mod telemetry;
+mod tls;
+mod trace;
+
+use std::time::Duration;
+
+pub use pool::{Connection, Pool};
+pub use server::{serve, stop_signal};
+pub use telemetry::{Telemetry, TelemetryFlags, go_bool};
+pub use tls::{TlsFiles, TlsFlags, caller_names, install_crypto};
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+pub use trace::trace_id;
+
+/// The largest message that either side accepts, after decompression.
+pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
+
+/// A flag or a file that keeps a server or a client from being set up.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SetupError(String);
+
+/// `INVALID_ARGUMENT`, with the field in the standard details.
+pub fn invalid(field: &str, problem: impl ToString) -> Status {
+    let problem = problem.to_string();
+    let details = ErrorDetails::with_bad_request_violation(field, &problem);
+    Status::with_error_details(Code::InvalidArgument, format!("{field}: {problem}"), details)
+}
+
+/// `FAILED_PRECONDITION`, with its subject in the standard details.
+pub fn unmet(kind: &str, subject: &str, problem: impl ToString) -> Status {
+    let problem = problem.to_string();
+    let details = ErrorDetails::with_precondition_failure_violation(kind, subject, &problem);
+    Status::with_error_details(Code::FailedPrecondition, problem, details)
+}
+
+/// `UNAVAILABLE`, with the delay in the standard details.
+pub fn unavailable(problem: impl Into<String>, retry_after: Duration) -> Status {
+    Status::with_error_details(Code::Unavailable, problem, ErrorDetails::with_retry_info(Some(retry_after)))
+}

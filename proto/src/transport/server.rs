@@ -1,0 +1,132 @@
+//! Runs a gRPC service with what every one here has: health, reflection, tracing, mutual TLS
+//! if asked for, and a graceful stop.
+
+use std::{io, sync::Arc, time::Duration};
+
+use rustls::ServerConfig;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    signal::unix::{SignalKind, signal},
+    sync::mpsc,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::{
+    service::Routes,
+    transport::{Server, server::TcpIncoming},
+};
+use tonic_health::ServingStatus;
+
+use super::{TlsFiles, trace};
+use crate::v1::DESCRIPTORS;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HANDSHAKES: usize = 256;
+/// Calls that are still open this long after the stop are cut, within the usual 30 s of grace.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
+/// Clients then connect again, which finds new replicas and checks certificates anew.
+const MAX_CONNECTION_AGE: Duration = Duration::from_secs(600);
+
+/// A token that SIGTERM or SIGINT cancels.
+pub fn stop_signal() -> io::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let guard = stop.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        drop(guard);
+    });
+    Ok(stop)
+}
+
+/// Serves `routes` until `stop`, then lets open calls finish. `name` is the service's, for health.
+pub async fn serve(
+    listener: TcpListener,
+    tls: Option<TlsFiles>,
+    name: &str,
+    routes: Routes,
+    stop: CancellationToken,
+) -> Result<(), tower::BoxError> {
+    let (health, health_service) = tonic_health::server::health_reporter();
+    health.set_service_status(name, ServingStatus::Serving).await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .with_service_name(name)
+            .with_service_name("grpc.health.v1.Health")
+    };
+    let router = Server::builder()
+        .trace_fn(trace::server_span)
+        .http2_adaptive_window(Some(true))
+        .http2_keepalive_interval(Some(Duration::from_secs(30)))
+        .max_connection_age(MAX_CONNECTION_AGE)
+        .add_routes(routes)
+        .add_service(health_service)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
+    let stopping = async {
+        stop.cancelled().await;
+        for service in ["", name] {
+            health.set_service_status(service, ServingStatus::NotServing).await;
+        }
+    };
+    let serving = async {
+        let Some(files) = tls else {
+            let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+            return Ok(router.serve_with_incoming_shutdown(incoming, stopping).await?);
+        };
+        let (secured, incoming) = mpsc::channel(16);
+        let config = files.read()?.server_config()?;
+        tokio::select! {
+            served = router.serve_with_incoming_shutdown(ReceiverStream::new(incoming), stopping) => Ok(served?),
+            never = accept_tls(listener, files, config, secured) => match never {},
+        }
+    };
+    let overdue = async {
+        stop.cancelled().await;
+        sleep(DRAIN_TIMEOUT).await;
+    };
+    tokio::select! { served = serving => served, () = overdue => Ok(()) }
+}
+
+async fn accept_tls(
+    listener: TcpListener,
+    files: TlsFiles,
+    mut config: Arc<ServerConfig>,
+    secured: mpsc::Sender<io::Result<TlsStream<TcpStream>>>,
+) -> std::convert::Infallible {
+    let (mut pems, mut handshakes) = (None, JoinSet::new());
+    loop {
+        let Ok((socket, peer)) = listener.accept().await else {
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        // Midway through a rotation the files may not match, and the last good set goes on serving.
+        if let Some(read) = files.read().ok().filter(|read| Some(read) != pems.as_ref()) {
+            match read.server_config() {
+                Ok(rotated) => config = rotated,
+                Err(error) => tracing::warn!(%error, "keeping the previous certificate"),
+            }
+            pems = Some(read);
+        }
+        while handshakes.try_join_next().is_some() {}
+        if handshakes.len() >= MAX_HANDSHAKES {
+            continue;
+        }
+        let (acceptor, secured) = (TlsAcceptor::from(config.clone()), secured.clone());
+        handshakes.spawn(async move {
+            let _ = socket.set_nodelay(true);
+            match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await {
+                Ok(Ok(stream)) => drop(secured.send(Ok(stream)).await),
+                // A TCP probe connects and hangs up.
+                Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+                Ok(Err(error)) => tracing::warn!(%peer, %error, "refused a connection"),
+                Err(_) => tracing::debug!(%peer, "a TLS handshake timed out"),
+            }
+        });
+    }
+}
