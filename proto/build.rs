@@ -2,7 +2,7 @@
 
 use std::{env, error::Error, fs, path::PathBuf};
 
-const FILES: [&str; 1] = ["reseat/v1/decider.proto"];
+const FILES: [&str; 2] = ["reseat/v1/decider.proto", "reseat/v1/actuator.proto"];
 
 /// Messages that are interned or used as keys, and for which prost derives no `Hash`.
 const HASHED: [&str; 13] = [

@@ -27,3 +27,18 @@ pub fn chain(error: &(dyn Error + 'static)) -> String {
     }
     line
 }
+
+/// `line 7: profiles[0].name: what is wrong`.
+impl fmt::Display for crate::v1::Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.line > 0 {
+            write!(f, "line {}: ", self.line)?;
+        }
+        if !self.path.is_empty() {
+            write!(f, "{}: ", self.path)?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl Error for crate::v1::Diagnostic {}

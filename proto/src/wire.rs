@@ -161,7 +161,10 @@ fn malformed(field: String, problem: String) -> WireError {
 
 fn row<T: ?Sized>(table: &[Arc<T>], index: u32, pod: usize, field: &str) -> Result<Arc<T>, WireError> {
     table.get(index as usize).cloned().ok_or_else(|| {
-        malformed(format!("pods[{pod}].{field}"), format!("index {index} is out of range: the table has {}", table.len()))
+        malformed(
+            format!("pods[{pod}].{field}"),
+            format!("index {index} is out of range: the table has {}", table.len()),
+        )
     })
 }
 

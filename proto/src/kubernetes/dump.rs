@@ -81,7 +81,12 @@ impl Dump {
     }
 
     /// Adds a top-level object that was parsed elsewhere, or ends a list, given its other fields.
-    pub fn add_document(&mut self, mut fields: Map<String, Value>, is_list: bool, line: usize) -> Result<(), DumpError> {
+    pub fn add_document(
+        &mut self,
+        mut fields: Map<String, Value>,
+        is_list: bool,
+        line: usize,
+    ) -> Result<(), DumpError> {
         self.document(&mut fields, is_list, line);
         self.error.take().map_or(Ok(()), Err)
     }
@@ -157,7 +162,9 @@ impl Sink for Dump {
         }
         match own_type(fields) {
             None => self.fail(line, NO_KIND.into()),
-            Some(("Snapshot", Some(SAVED_API_VERSION))) => self.load(fields.remove("snapshot").unwrap_or_default(), line),
+            Some(("Snapshot", Some(SAVED_API_VERSION))) => {
+                self.load(fields.remove("snapshot").unwrap_or_default(), line)
+            }
             Some(named) => {
                 if let Some(kind) = kind_of(named) {
                     self.add(kind, Value::Object(std::mem::take(fields)).to_string().as_bytes(), line);

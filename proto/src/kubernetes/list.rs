@@ -68,7 +68,11 @@ impl ListReader {
 
     /// Adds bytes. `item` gets the input from the start of each item on, and returns its length,
     /// or serde_json's error if the input ends first.
-    pub fn feed(&mut self, bytes: &[u8], mut item: impl FnMut(&[u8]) -> serde_json::Result<usize>) -> Result<(), ListError> {
+    pub fn feed(
+        &mut self,
+        bytes: &[u8],
+        mut item: impl FnMut(&[u8]) -> serde_json::Result<usize>,
+    ) -> Result<(), ListError> {
         self.push(bytes, &mut item)
     }
 

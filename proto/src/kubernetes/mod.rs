@@ -124,10 +124,12 @@ struct Source<'a> {
 impl<'a> Source<'a> {
     fn read<T: Deserialize<'a>>(&mut self) -> serde_json::Result<T> {
         if self.traced {
-            return serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(self.json)).map_err(|e| {
-                self.path = e.path().to_string();
-                e.into_inner()
-            });
+            return serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(self.json)).map_err(
+                |e| {
+                    self.path = e.path().to_string();
+                    e.into_inner()
+                },
+            );
         }
         let (value, used) = first(self.json)?;
         self.used = used;

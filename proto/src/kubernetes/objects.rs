@@ -141,7 +141,9 @@ pub(super) fn convert(kind: Kind, source: &mut Source<'_>) -> serde_json::Result
     }))
 }
 
-fn node(Outline { metadata, spec: Or(spec), status: Or(status) }: Outline<'_, NodeSpec<'_>, NodeStatus<'_>>) -> v1::Node {
+fn node(
+    Outline { metadata, spec: Or(spec), status: Or(status) }: Outline<'_, NodeSpec<'_>, NodeStatus<'_>>,
+) -> v1::Node {
     v1::Node {
         name: metadata.name.owned(),
         labels: Some(metadata.labels()),
@@ -180,7 +182,8 @@ fn claim(Outline { metadata, spec: Or(spec), .. }: Outline<'_, ClaimSpec<'_>, Ig
 
 fn volume(Outline { metadata, spec: Or(spec), .. }: Outline<'_, VolumeSpec<'_>, IgnoredAny>) -> v1::Volume {
     let is_zonal = |key: &str| {
-        let name = key.strip_prefix("topology.kubernetes.io/").or(key.strip_prefix("failure-domain.beta.kubernetes.io/"));
+        let name =
+            key.strip_prefix("topology.kubernetes.io/").or(key.strip_prefix("failure-domain.beta.kubernetes.io/"));
         matches!(name, Some("zone" | "region"))
     };
     v1::Volume {
@@ -192,7 +195,8 @@ fn volume(Outline { metadata, spec: Or(spec), .. }: Outline<'_, VolumeSpec<'_>, 
 }
 
 fn csi_node(Outline { metadata, spec, .. }: Outline<'_, CsiNodeSpec<'_>, IgnoredAny>) -> v1::CsiNode {
-    let limit = |driver: &Driver<'_>| Some(v1::Amount { value: driver.allocatable.count?.into(), name: driver.name.owned() });
+    let limit =
+        |driver: &Driver<'_>| Some(v1::Amount { value: driver.allocatable.count?.into(), name: driver.name.owned() });
     v1::CsiNode { name: metadata.name.owned(), limits: spec.drivers.iter().filter_map(limit).collect() }
 }
 

@@ -160,7 +160,11 @@ pub(super) fn convert<'a>(pod: Outline<'a, Spec<'a>, Status<'a>>, interners: &mu
         created: metadata.creation_timestamp.0,
         started: status.start_time.0,
         transitions: status.conditions.iter().filter_map(|condition| condition.last_transition_time.0).collect(),
-        claims: spec.volumes.iter().filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.id.owned())).collect(),
+        claims: spec
+            .volumes
+            .iter()
+            .filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.id.owned()))
+            .collect(),
         template: interners.templates.intern(template(&mut metadata, spec, &status)),
     }
 }
@@ -182,7 +186,8 @@ fn template(metadata: &mut Meta<'_>, spec: Spec<'_>, status: &Status<'_>) -> v1:
             ip: unless(&port.host_ip, "0.0.0.0"),
         })
     });
-    let terms = |affinity: PodAffinity<'_>| v1::PodAffinity { required: affinity.required.0, preferred: affinity.preferred.0 };
+    let terms =
+        |affinity: PodAffinity<'_>| v1::PodAffinity { required: affinity.required.0, preferred: affinity.preferred.0 };
     v1::Template {
         owners: take(&mut metadata.owner_references.0),
         annotations: metadata.annotations.labels(|key| ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix))),

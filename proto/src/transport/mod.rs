@@ -10,9 +10,9 @@ mod trace;
 use std::time::Duration;
 
 pub use pool::{Connection, Pool};
-pub use server::{serve, stop_signal};
+pub use server::{listen_address, serve, stop_signal};
 pub use telemetry::{Telemetry, TelemetryFlags, go_bool};
-pub use tls::{TlsFiles, TlsFlags, caller_names, install_crypto};
+pub use tls::{TlsFiles, TlsFlags, caller_names, crypto};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 pub use trace::trace_id;
@@ -27,19 +27,36 @@ pub struct SetupError(String);
 
 /// `INVALID_ARGUMENT`, with the field in the standard details.
 pub fn invalid(field: &str, problem: impl ToString) -> Status {
-    let problem = problem.to_string();
+    let problem = brief(problem);
     let details = ErrorDetails::with_bad_request_violation(field, &problem);
     Status::with_error_details(Code::InvalidArgument, format!("{field}: {problem}"), details)
 }
 
 /// `FAILED_PRECONDITION`, with its subject in the standard details.
 pub fn unmet(kind: &str, subject: &str, problem: impl ToString) -> Status {
-    let problem = problem.to_string();
-    let details = ErrorDetails::with_precondition_failure_violation(kind, subject, &problem);
+    let problem = brief(problem);
+    let details = ErrorDetails::with_precondition_failure_violation(kind, brief(subject), &problem);
     Status::with_error_details(Code::FailedPrecondition, problem, details)
 }
 
 /// `UNAVAILABLE`, with the delay in the standard details.
 pub fn unavailable(problem: impl Into<String>, retry_after: Duration) -> Status {
     Status::with_error_details(Code::Unavailable, problem, ErrorDetails::with_retry_info(Some(retry_after)))
+}
+
+/// A status travels in headers, which clients limit, and a problem may quote the caller's input.
+fn brief(problem: impl ToString) -> String {
+    let mut text = problem.to_string();
+    text.truncate(text.floor_char_boundary(600));
+    text
+}
+
+impl crate::v1::Proposal {
+    /// Refuses a proposal in which a pod is not fully named.
+    pub fn check(&self) -> Result<(), Status> {
+        match self.pods.iter().position(|pod| pod.namespace.is_empty() || pod.name.is_empty() || pod.uid.is_empty()) {
+            Some(at) => Err(invalid(&format!("proposed.pods[{at}]"), "needs a namespace, a name and a uid")),
+            None => Ok(()),
+        }
+    }
 }

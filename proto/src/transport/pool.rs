@@ -62,7 +62,8 @@ impl Pool {
         if scheme == "https" && tls.is_none() {
             return Err(SetupError(format!("{url} needs --grpc-cert, --grpc-key and --grpc-ca")));
         }
-        let uri = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, address.trim_matches('/')).parse::<Uri>();
+        let uri =
+            format!("{}://{}", if tls.is_some() { "https" } else { "http" }, address.trim_matches('/')).parse::<Uri>();
         let uri = uri.ok().filter(|uri| uri.port().is_some() && uri.path() == "/");
         let uri = uri.ok_or_else(|| SetupError(format!("{url:?} is not an address like http://HOST:PORT")))?;
         Ok(Self { uri, tls, state: Mutex::default() })
@@ -129,7 +130,12 @@ impl Pool {
         Ok(channels)
     }
 
-    fn connect(&self, address: SocketAddr, host: &str, pems: &Option<Pems>) -> Result<Channel, tonic::transport::Error> {
+    fn connect(
+        &self,
+        address: SocketAddr,
+        host: &str,
+        pems: &Option<Pems>,
+    ) -> Result<Channel, tonic::transport::Error> {
         let mut endpoint = Endpoint::from_shared(format!("{}://{address}", self.uri.scheme_str().unwrap_or_default()))?
             .origin(self.uri.clone())
             .connect_timeout(CONNECT_TIMEOUT)

@@ -1,7 +1,12 @@
 //! Runs a gRPC service with what every one here has: health, reflection, tracing, mutual TLS
 //! if asked for, and a graceful stop.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{SocketAddr, ToSocketAddrs},
+    sync::Arc,
+    time::Duration,
+};
 
 use rustls::ServerConfig;
 use tokio::{
@@ -29,6 +34,16 @@ const MAX_HANDSHAKES: usize = 256;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 /// Clients then connect again, which finds new replicas and checks certificates anew.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(600);
+
+/// Reads `HOST:PORT`, where an empty host stands for every address, as it does in Go.
+pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let address = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.into() };
+    address
+        .to_socket_addrs()
+        .ok()
+        .and_then(|mut all| all.next())
+        .ok_or_else(|| "expected an address like 127.0.0.1:7070".into())
+}
 
 /// A token that SIGTERM or SIGINT cancels.
 pub fn stop_signal() -> io::Result<CancellationToken> {

@@ -22,7 +22,10 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 /// Makes a switch of `arg` that also takes `=true` and `=false`, as Go's do.
 pub fn go_bool(arg: Arg) -> Arg {
     let arg = arg.action(ArgAction::Set).num_args(0..=1).require_equals(true).value_name("BOOL");
-    arg.value_parser(BoolishValueParser::new()).default_missing_value("true").default_value("false").hide_default_value(true)
+    arg.value_parser(BoolishValueParser::new())
+        .default_missing_value("true")
+        .default_value("false")
+        .hide_default_value(true)
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
@@ -123,17 +126,20 @@ impl TelemetryFlags {
         let is_set = |name: &&str| env::var_os(name).is_some_and(|value| !value.is_empty());
         let from_env = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"].iter().any(is_set);
         let says = |name, value| env::var(name).is_ok_and(|set| set.eq_ignore_ascii_case(value));
-        if says("OTEL_SDK_DISABLED", "true") || says("OTEL_TRACES_EXPORTER", "none") || endpoint.is_none() && !from_env {
+        if says("OTEL_SDK_DISABLED", "true") || says("OTEL_TRACES_EXPORTER", "none") || endpoint.is_none() && !from_env
+        {
             return Ok(None);
         }
         let mut builder = SpanExporter::builder().with_tonic();
         if let Some(path) = &self.otel_transport_ca_cert {
-            let pem = fs::read(path).map_err(|e| SetupError(format!("--otel-transport-ca-cert {}: {e}", path.display())))?;
+            let pem =
+                fs::read(path).map_err(|e| SetupError(format!("--otel-transport-ca-cert {}: {e}", path.display())))?;
             builder = builder.with_tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)));
         }
         if let Some(endpoint) = endpoint {
             let scheme = if self.otel_transport_ca_cert.is_some() { "https://" } else { "http://" };
-            builder = builder.with_endpoint(format!("{}{endpoint}", if endpoint.contains("://") { "" } else { scheme }));
+            builder =
+                builder.with_endpoint(format!("{}{endpoint}", if endpoint.contains("://") { "" } else { scheme }));
         }
         builder.build().map(Some).map_err(|error| SetupError(format!("--otel-collector-endpoint: {}", chain(&error))))
     }

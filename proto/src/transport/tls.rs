@@ -12,10 +12,10 @@ use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::SetupError;
 
-/// Makes ring the process's TLS provider, unless it has one already.
+/// The cryptography behind every TLS connection here.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but it is what kube and tonic are built on here")]
-pub fn install_crypto() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
+pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 /// The flags that turn on mutual TLS.
@@ -63,7 +63,8 @@ pub(super) struct Pems {
 
 impl TlsFiles {
     pub(super) fn read(&self) -> Result<Pems, SetupError> {
-        let read = |flag, path: &PathBuf| fs::read(path).map_err(|e| SetupError(format!("{flag} {}: {e}", path.display())));
+        let read =
+            |flag, path: &PathBuf| fs::read(path).map_err(|e| SetupError(format!("{flag} {}: {e}", path.display())));
         Ok(Pems {
             cert: read("--grpc-cert", &self.cert)?,
             key: read("--grpc-key", &self.key)?,
@@ -87,9 +88,10 @@ impl Pems {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates("--grpc-ca", &self.ca)?);
 
-        install_crypto();
-        let verifier = WebPkiClientVerifier::builder(roots.into());
-        let mut config = ServerConfig::builder()
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto());
+        let mut config = ServerConfig::builder_with_provider(crypto())
+            .with_safe_default_protocol_versions()
+            .map_err(at("TLS"))?
             .with_client_cert_verifier(verifier.build().map_err(at("--grpc-ca"))?)
             .with_single_cert(certificates("--grpc-cert", &self.cert)?, key)
             .map_err(at("--grpc-cert and --grpc-key"))?;

@@ -1,0 +1,290 @@
+//! One cluster's API server. Every request has a deadline and is sent once: an eviction that
+//! is retried behind the caller's back may land long after its plan.
+
+mod stream;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, Request, Response, StatusCode, header};
+use kube::{
+    Client, Config,
+    client::Body,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reseat_proto::chain;
+use serde::{Deserialize, de::DeserializeOwned};
+pub(crate) use stream::Lines;
+use tokio::{sync::Mutex, time::timeout};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Above the 10 s for which the API server retries an eviction, plus a webhook's own 10 s.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(25);
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const USER_AGENT: &str = concat!("reseat/", env!("CARGO_PKG_VERSION"));
+
+/// Where a cluster's address and credentials come from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// The pod's service account.
+    InCluster,
+    /// A kubeconfig, by default kubectl's, and a context, by default its current one.
+    Kubeconfig(Option<PathBuf>, Option<String>),
+}
+
+/// Why a request failed, by what the caller can do about it.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum ApiError {
+    /// There is no client to send it with.
+    #[error("{0}")]
+    Config(String),
+    /// It was certainly not sent.
+    #[error("cannot reach the API server at {0}")]
+    Unreachable(String),
+    /// It may have been carried out.
+    #[error("no usable answer from the API server at {0}")]
+    Lost(String),
+    /// The API server refused it.
+    #[error("{0}")]
+    Refused(Box<Refusal>),
+}
+
+/// An answer of 400 or more.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Refusal {
+    pub(crate) code: u16,
+    pub(crate) message: String,
+    pub(crate) details: Details,
+    #[serde(skip)]
+    pub(crate) retry_after: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Details {
+    pub(crate) kind: String,
+    pub(crate) causes: Vec<serde_json::Value>,
+}
+
+impl Refusal {
+    pub(crate) fn new(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
+        let plain =
+            || Self { message: String::from_utf8_lossy(&body[..body.len().min(300)]).trim().into(), ..Self::default() };
+        let seconds = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
+        let retry_after = seconds.map(|seconds| Duration::from_secs(seconds.into()));
+        Self { code: code.as_u16(), retry_after, ..serde_json::from_slice(body).unwrap_or_else(|_| plain()) }
+    }
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.code {
+            401 => write!(f, "the API server does not accept the credentials (401 {})", self.message),
+            403 if self.message.contains(" cannot ") => write!(f, "a permission is missing: {}", self.message),
+            code => write!(f, "the API server answered {code}: {}", self.message),
+        }
+    }
+}
+
+impl ApiError {
+    pub(crate) fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused(refusal) => Some(refusal.code),
+            _ => None,
+        }
+    }
+
+    /// Whether trying again is useless until someone changes the credentials or the RBAC.
+    pub fn is_denial(&self) -> bool {
+        matches!(self.code(), Some(401 | 403))
+    }
+}
+
+/// A client of one API server. Clones share it.
+#[derive(Clone)]
+pub struct Api(Arc<Shared>);
+
+struct Shared {
+    access: Access,
+    compressed: bool,
+    /// With the server's address. It is built when first needed, and again when its credentials expire.
+    client: Mutex<Option<(Client, Arc<str>)>>,
+}
+
+impl std::fmt::Debug for Api {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.access.fmt(f)
+    }
+}
+
+impl Api {
+    /// Compression saves time on a slow link, and costs both ends CPU on a fast one.
+    pub fn new(access: Access, compressed: bool) -> Self {
+        Self(Arc::new(Shared { access, compressed, client: Mutex::default() }))
+    }
+
+    pub(crate) fn is_in_cluster(&self) -> bool {
+        self.0.access == Access::InCluster
+    }
+
+    /// Reads the configuration, and returns the server's address. It sends nothing.
+    pub async fn check_config(&self) -> Result<String, ApiError> {
+        Ok(self.config().await?.cluster_url.to_string().trim_end_matches('/').into())
+    }
+
+    async fn client(&self) -> Result<(Client, Arc<str>), ApiError> {
+        let mut cached = self.0.client.lock().await;
+        let is_valid =
+            |client: &Client| client.valid_until().is_none_or(|until| until.as_second() > crate::now().seconds() + 10);
+        if let Some(valid) = cached.as_ref().filter(|(client, _)| is_valid(client)) {
+            return Ok(valid.clone());
+        }
+        let mut config = self.config().await?;
+        (config.default_retry, config.disable_compression) = (false, config.disable_compression || !self.0.compressed);
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(USER_AGENT)));
+        let address = config.cluster_url.to_string().trim_end_matches('/').into();
+        // This may run a credential plugin, which blocks.
+        let built = timeout(REQUEST_TIMEOUT, tokio::task::spawn_blocking(|| Client::try_from(config))).await;
+        let built = built
+            .ok()
+            .and_then(Result::ok)
+            .ok_or_else(|| ApiError::Config("the credential plugin did not answer".into()))?;
+        Ok(cached.insert((built.map_err(|error| ApiError::Config(describe(&error)))?, address)).clone())
+    }
+
+    async fn config(&self) -> Result<Config, ApiError> {
+        let Access::Kubeconfig(path, context) = &self.0.access else {
+            let outside = |error| ApiError::Config(format!("not running in a cluster ({error}): give --kubeconfig"));
+            return Config::incluster().map_err(outside);
+        };
+        let name = path.as_ref().map_or("the kubeconfig".into(), |path| format!("kubeconfig {}", path.display()));
+        let unusable = |error: kube::config::KubeconfigError| match error {
+            // A parser quotes the lines around its error, which may hold a token.
+            kube::config::KubeconfigError::Parse(_) => {
+                ApiError::Config(format!("{name} is not valid YAML, or not a kubeconfig"))
+            }
+            error => ApiError::Config(format!("{name} cannot be used: {}", chain(&error))),
+        };
+        let file = path.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(unusable)?;
+        Config::from_custom_kubeconfig(file, &KubeConfigOptions { context: context.clone(), ..Default::default() })
+            .await
+            .map_err(unusable)
+    }
+
+    /// Sends a request, and returns a successful answer with its body unread.
+    async fn open(
+        &self,
+        request: http::request::Builder,
+        body: Vec<u8>,
+    ) -> Result<(Response<Body>, Arc<str>), ApiError> {
+        let request = request.body(Body::from(body)).map_err(|error| ApiError::Config(error.to_string()))?;
+        let (client, address) = self.client().await?;
+        let response = match timeout(REQUEST_TIMEOUT, client.send(request)).await {
+            Ok(Ok(response)) => response,
+            Ok(Err(error)) if is_credentials(&error) => return Err(ApiError::Config(describe(&error))),
+            Ok(Err(error)) if is_connect(&error) => {
+                return Err(ApiError::Unreachable(format!("{address}: {}", root_cause(&error))));
+            }
+            Ok(Err(error)) => return Err(lost(&address, root_cause(&error))),
+            Err(_) => return Err(lost(&address, "timed out")),
+        };
+        if response.status().is_success() {
+            return Ok((response, address));
+        } else if response.status() == StatusCode::UNAUTHORIZED {
+            // Reading the kubeconfig again picks up a replaced token.
+            self.0.client.lock().await.take();
+        }
+        let (head, body) = response.into_parts();
+        Err(ApiError::Refused(Box::new(Refusal::new(head.status, &head.headers, &whole(body, &address).await?))))
+    }
+
+    pub(crate) async fn write(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &impl serde::Serialize,
+    ) -> Result<Bytes, ApiError> {
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::ACCEPT, JSON);
+        let body = serde_json::to_vec(body).map_err(|error| ApiError::Config(error.to_string()))?;
+        let (response, address) = self.open(request, body).await?;
+        whole(response.into_body(), &address).await
+    }
+
+    /// `None` for an object that does not exist.
+    pub(crate) async fn get_bytes(&self, path: &str) -> Result<Option<Bytes>, ApiError> {
+        match self.open(Request::get(path).header(header::ACCEPT, JSON), Vec::new()).await {
+            Ok((response, address)) => whole(response.into_body(), &address).await.map(Some),
+            Err(error) if error.code() == Some(404) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ApiError> {
+        self.get_bytes(path).await?.map(|body| parse(&body, path)).transpose()
+    }
+}
+
+/// serde's message is left out, since it may quote a Secret.
+pub(crate) fn parse<T: DeserializeOwned>(body: &[u8], path: &str) -> Result<T, ApiError> {
+    serde_json::from_slice(body).map_err(|_| lost(path, "the answer is not the expected JSON"))
+}
+
+/// Text as one segment of a path, or one value of a query.
+pub(crate) fn escaped(text: &str) -> impl std::fmt::Display {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    utf8_percent_encode(text, RESERVED)
+}
+
+/// The path of one object of a namespaced resource, such as `pods` under `/api/v1`.
+pub(crate) fn object_path(root: &str, resource: &str, namespace: &str, name: &str) -> String {
+    format!("{root}/namespaces/{}/{resource}/{}", escaped(namespace), escaped(name))
+}
+
+async fn whole(body: Body, address: &str) -> Result<Bytes, ApiError> {
+    let read = timeout(REQUEST_TIMEOUT, body.collect_bytes()).await.map_err(|_| lost(address, "timed out"))?;
+    read.map_err(|error| lost(address, root_cause(&error)))
+}
+
+fn lost(address: &str, problem: impl std::fmt::Display) -> ApiError {
+    ApiError::Lost(format!("{address}: {problem}"))
+}
+
+fn causes<'e>(
+    error: &'e (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'e (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    causes(error).last().map(ToString::to_string).unwrap_or_default()
+}
+
+fn is_connect(error: &kube::Error) -> bool {
+    causes(error)
+        .any(|cause| cause.downcast_ref::<hyper_util::client::legacy::Error>().is_some_and(|error| error.is_connect()))
+}
+
+fn is_credentials(error: &kube::Error) -> bool {
+    causes(error).any(|cause| cause.is::<kube::client::AuthError>())
+}
+
+/// kube's messages for credential plugins hold their environment and output, and so their secrets.
+fn describe(error: &kube::Error) -> String {
+    use kube::client::AuthError::{AuthExecRun, AuthExecStart, ReadTokenFile};
+    match causes(error).find_map(|cause| cause.downcast_ref::<kube::client::AuthError>()) {
+        Some(AuthExecRun { .. }) => "no credentials: the kubeconfig's credential plugin has failed".into(),
+        Some(harmless @ (AuthExecStart(_) | ReadTokenFile(..))) => format!("no credentials: {harmless}"),
+        Some(_) => "no credentials: the kubeconfig's user or its credential plugin gave none that can be used".into(),
+        None => format!("no client for the cluster: {}", chain(error)),
+    }
+}

@@ -1,0 +1,144 @@
+//! Long answers: lists, decoded as their bytes arrive, and the lines of a watch.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::{Bytes, BytesMut};
+use http::{Request, header};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use reseat_proto::{
+    Object,
+    kubernetes::{Decoder, ListReader},
+    v1::Kind,
+};
+use tokio::time::timeout;
+
+use super::{Api, ApiError, JSON, lost, root_cause};
+
+/// A list that pauses this long is given up.
+const LIST_SILENCE: Duration = Duration::from_secs(60);
+/// A watch sends a bookmark about once a minute.
+const WATCH_SILENCE: Duration = Duration::from_secs(180);
+const MAX_LINE: usize = 16 << 20;
+
+struct Chunks {
+    body: Body,
+    address: Arc<str>,
+}
+
+impl Chunks {
+    async fn next(&mut self, silence: Duration) -> Result<Option<Bytes>, ApiError> {
+        let frame = timeout(silence, self.body.frame())
+            .await
+            .map_err(|_| lost(&self.address, format_args!("silent for {silence:?}")))?;
+        let frame = frame.transpose().map_err(|error| lost(&self.address, root_cause(&error)))?;
+        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+}
+
+/// A list that is being read.
+pub(crate) struct Listing<'d> {
+    kind: Kind,
+    chunks: Chunks,
+    reader: Option<ListReader>,
+    decoder: &'d mut Decoder,
+    /// Set once the last batch has been read.
+    pub(crate) resource_version: String,
+    /// What could not be read of single objects.
+    pub(crate) defects: Vec<String>,
+}
+
+impl Listing<'_> {
+    /// The next objects, or `None` after the last.
+    pub(crate) async fn batch(&mut self) -> Result<Option<Vec<Object>>, ApiError> {
+        let mut objects = Vec::new();
+        while objects.is_empty() {
+            let Some(mut reader) = self.reader.take() else { return Ok(None) };
+            let chunk = self.chunks.next(LIST_SILENCE).await?;
+            let item = |json: &[u8]| {
+                let (decoded, used) = self.decoder.decode(self.kind, json)?;
+                objects.extend(decoded.object);
+                self.defects
+                    .extend(decoded.defect.filter(|_| self.defects.len() < 20).map(|defect| defect.to_string()));
+                Ok(used)
+            };
+            let read = match chunk {
+                Some(chunk) => reader.feed(&chunk, item).map(|()| self.reader = Some(reader)),
+                None => reader.finish(item).map(|metadata| {
+                    self.resource_version = metadata["resourceVersion"].as_str().unwrap_or_default().into()
+                }),
+            };
+            read.map_err(|error| lost(&self.chunks.address, error))?;
+        }
+        Ok(Some(objects))
+    }
+}
+
+/// The lines of an open watch.
+pub(crate) struct Lines {
+    chunks: Chunks,
+    buffer: BytesMut,
+    /// How much of the buffer is known to hold no line end.
+    searched: usize,
+}
+
+impl Lines {
+    /// The next line, or `None` if the server has ended the watch in good order. Safe to cancel.
+    pub(crate) async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
+        loop {
+            if let Some(end) = self.buffer[self.searched..].iter().position(|&byte| byte == b'\n') {
+                let line = self.buffer.split_to(std::mem::take(&mut self.searched) + end + 1);
+                return Ok(Some(line.freeze()));
+            }
+            self.searched = self.buffer.len();
+            match self.chunks.next(WATCH_SILENCE).await? {
+                Some(chunk) if self.searched < MAX_LINE => self.buffer.extend_from_slice(&chunk),
+                None if self.buffer.is_empty() => return Ok(None),
+                _ => return Err(lost(&self.chunks.address, "a watch event is cut short or too long")),
+            }
+        }
+    }
+}
+
+impl Api {
+    async fn chunks(&self, path: &str, accept: &str) -> Result<Chunks, ApiError> {
+        let (response, address) = self.open(Request::get(path).header(header::ACCEPT, accept), Vec::new()).await?;
+        Ok(Chunks { body: response.into_body(), address })
+    }
+
+    /// Starts to list a kind in all namespaces, or with `namespace` in one.
+    pub(crate) async fn list<'d>(
+        &self,
+        kind: Kind,
+        namespace: Option<&str>,
+        query: &str,
+        decoder: &'d mut Decoder,
+    ) -> Result<Listing<'d>, ApiError> {
+        let chunks = self.chunks(&format!("{}?{query}", collection(kind, namespace)), JSON).await?;
+        Ok(Listing {
+            kind,
+            chunks,
+            reader: Some(ListReader::default()),
+            decoder,
+            resource_version: String::new(),
+            defects: Vec::new(),
+        })
+    }
+
+    pub(crate) async fn watch_kind(&self, kind: Kind, resource_version: &str) -> Result<Lines, ApiError> {
+        let query = format!("watch=true&allowWatchBookmarks=true&resourceVersion={}", super::escaped(resource_version));
+        self.watch(&format!("{}?{query}", collection(kind, None)), JSON).await
+    }
+
+    pub(crate) async fn watch(&self, path: &str, accept: &str) -> Result<Lines, ApiError> {
+        Ok(Lines { chunks: self.chunks(path, accept).await?, buffer: BytesMut::new(), searched: 0 })
+    }
+}
+
+fn collection(kind: Kind, namespace: Option<&str>) -> String {
+    let within = namespace.map(|name| format!("namespaces/{}/", super::escaped(name))).unwrap_or_default();
+    match kind.api() {
+        ("", version, plural) => format!("/api/{version}/{within}{plural}"),
+        (group, version, plural) => format!("/apis/{group}/{version}/{within}{plural}"),
+    }
+}

@@ -1,0 +1,109 @@
+//! How plans are got: from the library in this process, or from a decider over gRPC.
+
+use std::{cell::RefCell, fmt::Debug, sync::Arc, time::Duration};
+
+use prost::Message;
+use reseat_decider::{Context, Observer, Policy, TIMINGS_HEADER};
+use reseat_proto::{
+    Snapshot, Time,
+    transport::{MAX_MESSAGE_BYTES, Pool},
+    v1::{self, Plan, Timing, decider_client::DeciderClient},
+};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Status, codec::CompressionEncoding};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Everything that a plan depends on.
+#[derive(Debug, Clone)]
+#[allow(missing_docs)]
+pub struct Question {
+    pub snapshot: Arc<Snapshot>,
+    pub policy: Arc<Policy>,
+    pub now: Time,
+    pub context: Context,
+}
+
+/// Makes plans. Dropping a call stops its work.
+#[tonic::async_trait]
+pub trait Decider: Debug + Send + Sync {
+    /// The plan, and how long each strategy took.
+    async fn plan(&self, question: Question) -> Result<(Plan, Vec<Timing>), Status>;
+}
+
+/// Plans in this process, on as many threads as there are cores. It encodes nothing.
+#[derive(Debug)]
+pub struct LocalDecider(Arc<Semaphore>);
+
+impl Default for LocalDecider {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, Into::into))))
+    }
+}
+
+struct Waiter {
+    left: CancellationToken,
+    timings: RefCell<Vec<Timing>>,
+}
+
+impl Observer for Waiter {
+    fn has_left(&self) -> bool {
+        self.left.is_cancelled()
+    }
+
+    fn ran(&self, profile: &str, strategy: &str, took: Duration) {
+        self.timings.borrow_mut().push(Timing {
+            profile: profile.into(),
+            strategy: strategy.into(),
+            seconds: took.as_secs_f64(),
+        });
+    }
+}
+
+#[tonic::async_trait]
+impl Decider for LocalDecider {
+    async fn plan(&self, Question { snapshot, policy, now, context }: Question) -> Result<(Plan, Vec<Timing>), Status> {
+        let permit = self.0.clone().acquire_owned().await.map_err(|error| Status::internal(error.to_string()))?;
+        let (left, span) = (CancellationToken::new(), tracing::Span::current());
+        let _leaving = left.clone().drop_guard();
+        let planned = tokio::task::spawn_blocking(move || {
+            let (_permit, _span, waiter) = (permit, span.entered(), Waiter { left, timings: RefCell::default() });
+            Ok((reseat_decider::plan(&snapshot, &policy, now, &context, &waiter)?, waiter.timings.take()))
+        });
+        planned.await.map_err(|error| Status::internal(error.to_string()))?
+    }
+}
+
+/// Asks the replicas behind one name in turn. There is no fallback to planning here.
+#[derive(Debug)]
+pub struct RemoteDecider(pub Pool);
+
+#[tonic::async_trait]
+impl Decider for RemoteDecider {
+    async fn plan(&self, Question { snapshot, policy, now, context }: Question) -> Result<(Plan, Vec<Timing>), Status> {
+        let response = self.0.call(|connection| {
+            let mut request = Request::new(v1::PlanRequest {
+                policy: policy.text().into(),
+                cluster: Some(v1::plan_request::Cluster::Snapshot((&*snapshot).into())),
+                now: Some(now.into()),
+                history: Some(context.history.clone()),
+                carry: context.carry.clone(),
+                proposed: context.proposed.clone(),
+                detailed: context.detailed,
+            });
+            request.set_timeout(CALL_TIMEOUT);
+            let client = DeciderClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);
+            let mut client =
+                client.send_compressed(CompressionEncoding::Zstd).accept_compressed(CompressionEncoding::Zstd);
+            async move { client.plan(request).await }
+        });
+        let (headers, response, _) = response.await?.into_parts();
+        let timings =
+            headers.get_bin(TIMINGS_HEADER).and_then(|value| v1::Timings::decode(value.to_bytes().ok()?).ok());
+        Ok((
+            response.plan.ok_or_else(|| Status::internal("the decider sent no plan"))?,
+            timings.unwrap_or_default().timings,
+        ))
+    }
+}

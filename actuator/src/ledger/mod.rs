@@ -1,0 +1,405 @@
+//! Every eviction that still counts for something. It is pure: time and the pods are passed in.
+//!
+//! An eviction is reserved before it is sent, and refunded only when it is certain to have had
+//! no effect. So the limits hold whatever becomes of a request or of this process.
+
+mod entry;
+mod holds;
+mod moves;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub(crate) use entry::{Entry, Sight, Stage};
+use foldhash::{HashMap, HashSet};
+pub(crate) use holds::Holds;
+pub(crate) use moves::{Judgement, Landed, Move};
+use reseat_decider::{Conduct, Tally};
+use reseat_proto::{
+    Pod, Time,
+    v1::{self, Fate, History},
+};
+use serde::{Deserialize, Serialize};
+
+/// Unique within one ledger, and in order of reservation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct EntryId(u64);
+
+/// Something that has become of an eviction, other than its answer.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum News {
+    Fate(Fate),
+    Judged(Judgement),
+    /// Its replacement is Ready.
+    Replaced,
+}
+
+/// Keeps a strategy off a workload. This is the stored form too.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cooldown {
+    workload: String,
+    strategy: String,
+    until: Time,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Ledger {
+    entries: BTreeMap<EntryId, Entry>,
+    next: u64,
+    tally: Tally,
+    /// The entries that are open, by UID and by workload.
+    by_pod: HashMap<String, EntryId>,
+    by_workload: HashMap<String, BTreeSet<EntryId>>,
+    /// By workload and strategy. `None` lasts until the next interval.
+    cooldowns: BTreeMap<(String, String), Option<Time>>,
+    /// The pods that have replaced those evicted in this interval.
+    replacements: HashSet<String>,
+    pub(crate) holds: Holds,
+    news: Vec<(Entry, News)>,
+    /// Counts changes, so that an unchanged ledger is not stored again.
+    revision: u64,
+    /// Whether the `EvictionsInBackground` gate is off.
+    ignores_background: bool,
+}
+
+impl Ledger {
+    pub(crate) fn new(background: bool) -> Self {
+        Self { ignores_background: !background, ..Self::default() }
+    }
+
+    pub(crate) fn get(&self, id: EntryId) -> Option<&Entry> {
+        self.entries.get(&id)
+    }
+
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (EntryId, &Entry)> {
+        self.entries.iter().map(|(&id, entry)| (id, entry))
+    }
+
+    /// The eviction of this pod that has not ended.
+    pub(crate) fn of_pod(&self, uid: &str) -> Option<&Entry> {
+        self.entries.get(self.by_pod.get(uid)?)
+    }
+
+    /// A workload's evictions that have not ended.
+    pub(crate) fn departures(&self, workload: &str) -> impl Iterator<Item = &Entry> + use<'_> {
+        self.by_workload.get(workload).into_iter().flatten().map(|id| &self.entries[id])
+    }
+
+    pub(crate) fn tally(&self) -> &Tally {
+        &self.tally
+    }
+
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub(crate) fn take_news(&mut self) -> Vec<(Entry, News)> {
+        std::mem::take(&mut self.news)
+    }
+
+    pub(crate) fn reserve(&mut self, mut entry: Entry) -> EntryId {
+        entry.background &= !self.ignores_background;
+        self.next += 1;
+        self.insert(EntryId(self.next), entry);
+        EntryId(self.next)
+    }
+
+    fn insert(&mut self, id: EntryId, entry: Entry) {
+        self.tally.add(&entry.charge());
+        if entry.is_open() {
+            self.by_pod.insert(entry.uid.clone(), id);
+            self.by_workload.entry(entry.workload.clone()).or_default().insert(id);
+        }
+        self.revision += 1;
+        self.entries.insert(id, entry);
+    }
+
+    /// Takes an entry out, which refunds it.
+    pub(crate) fn refund(&mut self, id: EntryId) -> Option<Entry> {
+        let entry = self.entries.remove(&id)?;
+        self.tally.remove(&entry.charge());
+        if self.by_pod.get(&entry.uid) == Some(&id) {
+            self.by_pod.remove(&entry.uid);
+        }
+        if self.by_workload.get_mut(&entry.workload).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
+            self.by_workload.remove(&entry.workload);
+        }
+        self.revision += 1;
+        Some(entry)
+    }
+
+    /// Runs `check` on the ledger as it would be without this reservation.
+    pub(crate) fn without<T>(&mut self, id: EntryId, check: impl FnOnce(&Self) -> T) -> T {
+        let charge = self.get(id).map(Entry::charge);
+        charge.iter().for_each(|charge| self.tally.remove(charge));
+        let result = check(self);
+        charge.iter().for_each(|charge| self.tally.add(charge));
+        result
+    }
+
+    /// The one way that an entry changes: whatever follows from the change is drawn at once.
+    fn update(&mut self, id: EntryId, now: Time, change: impl FnOnce(&mut Entry) -> Option<Fate>) {
+        let Some(mut entry) = self.refund(id) else { return };
+        let was_ready = entry.watched.as_ref().is_some_and(|watched| watched.ready);
+        let mut next = change(&mut entry).or_else(|| entry.see(entry.sight));
+        while let Some(fate) = next {
+            if matches!(fate, Fate::Cancelled | Fate::Expired | Fate::Overdue) {
+                self.holds.wait(&entry.uid, None);
+            } else if fate == Fate::Completed && entry.strategy.is_empty() {
+                entry.stage = Stage::Ended;
+            }
+            self.news.push((entry.clone(), News::Fate(fate)));
+            next = entry.see(entry.sight);
+        }
+
+        if entry.stage == Stage::Evicted {
+            if let Some(judgement) = entry.watched.as_mut().and_then(|watched| watched.judge(&entry.node, now)) {
+                if !judgement.helped {
+                    self.cool(
+                        entry.workload.clone(),
+                        entry.strategy.clone(),
+                        judgement.cooldown.map(|length| now + length),
+                    );
+                }
+                self.news.push((entry.clone(), News::Judged(judgement)));
+            }
+            if !was_ready && entry.watched.as_ref().is_some_and(|watched| watched.ready) {
+                self.news.push((entry.clone(), News::Replaced));
+            }
+            if !entry.is_awaited() {
+                entry.stage = Stage::Ended;
+            }
+        }
+        // Someone else's background eviction counts only while it lasts.
+        if entry.is_open() || !entry.strategy.is_empty() {
+            entry.watched.take_if(|_| entry.stage == Stage::Ended);
+            self.insert(id, entry);
+        }
+    }
+
+    fn cool(&mut self, workload: String, strategy: String, until: Option<Time>) {
+        let cooling = self.cooldowns.entry((workload, strategy)).or_default();
+        *cooling = until.max(*cooling);
+    }
+
+    /// Moves an eviction on by its request: to `Sending`, or to what the answer says.
+    pub(crate) fn advance(&mut self, id: EntryId, stage: Stage, now: Time) {
+        self.update(id, now, |entry| {
+            (entry.stage, entry.at) = (stage, now);
+            (stage == Stage::Assumed).then_some(Fate::Assumed)
+        });
+    }
+
+    /// Settles an unknown outcome by a fresh read of the pod. Returns whether it was refunded.
+    pub(crate) fn verify(&mut self, id: EntryId, pod: Option<&Pod>, now: Time) -> bool {
+        let Some(entry) = self.get(id).filter(|entry| entry.stage == Stage::Unknown) else { return false };
+        let sight = Sight::of(pod.filter(|pod| *pod.uid == entry.uid), entry.background);
+        if matches!(sight, Sight::Untouched | Sight::Withdrawn) {
+            return self.refund(id).is_some();
+        }
+        self.update(id, now, |entry| entry.see(sight));
+        false
+    }
+
+    /// Takes in a change to one pod.
+    pub(crate) fn observe(&mut self, before: Option<&Pod>, after: Option<&Pod>, now: Time) {
+        let is_new = before.zip(after).is_none_or(|(before, after)| before.uid != after.uid);
+        if let Some(gone) = before.filter(|_| is_new) {
+            self.see(&gone.uid, None, now);
+            self.holds.forget(&gone.uid);
+            self.replacements.remove(&*gone.uid);
+        }
+        if let Some(pod) = after {
+            self.see(&pod.uid, Some(pod), now);
+            self.pair(pod, |_| is_new, now);
+        }
+    }
+
+    /// Takes in one pod as it is now, and adopts a background eviction that is not known yet.
+    pub(crate) fn see(&mut self, uid: &str, pod: Option<&Pod>, now: Time) {
+        match self.by_pod.get(uid).map(|&id| (id, &self.entries[&id])) {
+            Some((id, entry)) => {
+                let sight = Sight::of(pod, entry.background);
+                // A restored entry has seen nothing yet, which these two stages take for news.
+                if sight != entry.sight
+                    || matches!(entry.stage, Stage::Confirmed | Stage::Overdue) && sight != Sight::Evacuating
+                {
+                    self.update(id, now, |entry| entry.see(sight));
+                }
+            }
+            None => {
+                if let Some(pod) = pod.filter(|pod| !self.ignores_background && pod.is_evacuating()) {
+                    let entry = Entry::new(pod, Tally::charge_for(pod, now));
+                    self.reserve(Entry {
+                        stage: Stage::Confirmed,
+                        this_interval: false,
+                        sight: Sight::Evacuating,
+                        ..entry
+                    });
+                }
+            }
+        }
+    }
+
+    /// Follows `pod` if it replaces an evicted one, or if it `may_replace` one that has no replacement yet.
+    fn pair(&mut self, pod: &Pod, may_replace: impl Fn(&Entry) -> bool, now: Time) {
+        let Some(ids) = (!self.by_workload.is_empty()).then(|| self.by_workload.get(&pod.workload().id())).flatten()
+        else {
+            return;
+        };
+        let moving = || {
+            ids.iter()
+                .map(|id| (*id, &self.entries[id]))
+                .filter(|(_, entry)| entry.watched.is_some() && entry.stage != Stage::Queued)
+        };
+        let free = || {
+            moving().filter(|(_, entry)| entry.replacement().is_none() && entry.uid != *pod.uid && may_replace(entry))
+        };
+        let found = moving().find(|(_, entry)| entry.replacement() == Some(&pod.uid));
+        // A StatefulSet's replacement has its predecessor's name.
+        let Some((id, entry)) =
+            found.or_else(|| free().find(|(_, entry)| entry.name == *pod.name)).or_else(|| free().next())
+        else {
+            return;
+        };
+        if entry.this_interval {
+            self.replacements.insert((*pod.uid).into());
+        }
+        self.update(id, now, |entry| {
+            entry.watched.as_mut()?.follow(pod, now);
+            None
+        });
+    }
+
+    /// Catches up with pods whose changes were not seen, as after a restart.
+    pub(crate) fn reconcile<'p>(&mut self, pods: impl Iterator<Item = &'p Pod>, now: Time) {
+        let mut unseen: HashSet<String> = self.by_pod.keys().cloned().collect();
+        let earliest =
+            self.entries.values().filter(|entry| entry.watched.is_some()).map(|entry| entry.asked.seconds()).min();
+        let mut recent = Vec::new();
+        for pod in pods {
+            if !unseen.is_empty() && unseen.remove(&*pod.uid) || pod.is_evacuating() {
+                self.see(&pod.uid, Some(pod), now);
+            }
+            recent.extend(
+                pod.created
+                    .zip(earliest)
+                    .filter(|(created, earliest)| created.seconds() >= *earliest)
+                    .map(|(created, _)| (created, pod)),
+            );
+        }
+        unseen.into_iter().for_each(|uid| self.see(&uid, None, now));
+        // Those that are paired already come first, so that none is taken twice.
+        let paired: HashSet<String> =
+            self.entries.values().filter_map(|entry| entry.replacement().map(Into::into)).collect();
+        recent.sort_by_key(|&(created, pod)| (!paired.contains(&*pod.uid), created));
+        for (created, pod) in recent {
+            self.pair(
+                pod,
+                |entry| created.seconds() >= entry.asked.seconds() && created <= entry.at + moves::AWAITED_FOR,
+                now,
+            );
+        }
+    }
+
+    /// Lets time pass: ends what is overdue, and forgets what no longer counts for anything.
+    pub(crate) fn tick(&mut self, conduct: &Conduct, now: Time) {
+        let mut due = Vec::new();
+        for (&id, entry) in &self.entries {
+            let is_due = match entry.stage {
+                Stage::Assumed | Stage::Confirmed => entry.clone().tick(conduct, now).is_some(),
+                Stage::Evicted => {
+                    now.since(entry.at) >= moves::AWAITED_FOR
+                        || entry.watched.as_ref().is_some_and(|watched| watched.is_overdue(now))
+                }
+                Stage::Ended => !entry.this_interval && now.since(entry.at) >= conduct.memory,
+                _ => false,
+            };
+            due.extend(is_due.then_some((id, entry.stage)));
+        }
+        for (id, stage) in due {
+            match stage {
+                Stage::Ended => drop(self.refund(id)),
+                _ => self.update(id, now, |entry| entry.tick(conduct, now)),
+            }
+            if self
+                .get(id)
+                .is_some_and(|entry| entry.stage == Stage::Evicted && now.since(entry.at) >= moves::AWAITED_FOR)
+            {
+                self.update(id, now, |entry| {
+                    entry.stage = Stage::Ended;
+                    None
+                });
+            }
+        }
+        let cooling = self.cooldowns.len();
+        self.cooldowns.retain(|_, until| until.is_none_or(|until| now < until));
+        self.revision += u64::from(self.cooldowns.len() < cooling);
+    }
+
+    /// Resets `maxNoOfPodsToEvict*`. What is not sent yet counts in the new interval.
+    pub(crate) fn start_interval(&mut self) {
+        self.tally = Tally::default();
+        for entry in self.entries.values_mut() {
+            entry.this_interval = matches!(entry.stage, Stage::Queued | Stage::Sending);
+            self.tally.add(&entry.charge());
+        }
+        self.cooldowns.retain(|_, until| until.is_some());
+        self.replacements.clear();
+        self.holds.start_interval();
+    }
+
+    /// What a decider must know. Pods are held as of `held_at`. With `spare_replacements`, this
+    /// interval's replacements are held too, so that planning again within a cycle comes to an end.
+    pub(crate) fn history(&self, held_at: Time, spare_replacements: bool) -> History {
+        let overdue = self.entries.values().filter(|entry| entry.stage == Stage::Overdue).map(|entry| &entry.uid);
+        let spared = self.replacements.iter().filter(|_| spare_replacements);
+        let cooldowns = self.cooldowns.iter().map(|((workload, strategy), until)| v1::Cooldown {
+            workload: workload.clone(),
+            strategy: strategy.clone(),
+            until: until.map_or(i64::MAX, Time::millis),
+        });
+        History {
+            charges: self.entries.values().map(Entry::charge).collect(),
+            backing_off: self.holds.active(held_at).chain(overdue).chain(spared).cloned().collect(),
+            cooldowns: cooldowns.collect(),
+            paused: None,
+            ignore_background: self.ignores_background,
+        }
+    }
+
+    /// What must outlive this process, oldest first.
+    pub(crate) fn export(&self, conduct: &Conduct, now: Time) -> (Vec<&Entry>, Vec<Cooldown>) {
+        let matters =
+            |entry: &&Entry| entry.stage != Stage::Queued && (entry.is_open() || now.since(entry.at) < conduct.memory);
+        let cooldowns = self.cooldowns.iter().filter_map(|((workload, strategy), until)| {
+            Some(Cooldown { workload: workload.clone(), strategy: strategy.clone(), until: (*until)? })
+        });
+        (self.entries.values().filter(matters).collect(), cooldowns.collect())
+    }
+
+    /// Takes over what another process has stored. Follow it with [`Self::reconcile`].
+    pub(crate) fn import(&mut self, entries: Vec<Entry>, cooldowns: Vec<Cooldown>, now: Time) {
+        let known: HashSet<_> = self.entries.values().map(|entry| (entry.uid.clone(), entry.asked)).collect();
+        for mut entry in entries.into_iter().filter(|entry| !known.contains(&(entry.uid.clone(), entry.asked))) {
+            if matches!(entry.stage, Stage::Queued | Stage::Sending) {
+                // It may have waited in the queue after it was written down.
+                (entry.stage, entry.at) = (Stage::Unknown, (entry.at + crate::evict::MAX_WAIT).min(now).max(entry.at));
+            }
+            match self.by_pod.get(&entry.uid).copied().filter(|_| entry.is_open()) {
+                // The stored entry knows more than one that was adopted from annotations.
+                Some(id) if self.entries[&id].strategy.is_empty() => drop(self.refund(id)),
+                Some(_) if entry.strategy.is_empty() => continue,
+                Some(_) => entry.stage = Stage::Ended,
+                None => {}
+            }
+            self.reserve(entry);
+        }
+        cooldowns
+            .into_iter()
+            .for_each(|Cooldown { workload, strategy, until }| self.cool(workload, strategy, Some(until)));
+    }
+}

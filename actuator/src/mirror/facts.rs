@@ -1,0 +1,93 @@
+//! Answers the decider library's gates from the mirror, for the check before an eviction.
+
+use reseat_decider::{Facts, Replicas, covers};
+use reseat_proto::{
+    Object, Pod,
+    v1::{Claim, Kind, Labels, Node},
+};
+
+use super::{Mirror, PodCounts, as_budget};
+use crate::ledger::Ledger;
+
+struct Current<'a> {
+    mirror: &'a Mirror,
+    ledger: &'a Ledger,
+    pod: &'a Pod,
+}
+
+impl Mirror {
+    pub(crate) fn facts<'a>(&'a self, ledger: &'a Ledger, pod: &'a Pod) -> impl Facts {
+        Current { mirror: self, ledger, pod }
+    }
+
+    fn pod_counts(&self) -> &PodCounts {
+        self.counts.pods.get_or_init(|| {
+            let mut counts = PodCounts::default();
+            self.pods().for_each(|pod| counts.count(pod, 1));
+            counts
+        })
+    }
+}
+
+impl Facts for Current<'_> {
+    fn node(&self) -> Option<&Node> {
+        let Object::Node(node) = self.mirror.get(Kind::Node, "", &self.pod.node)? else { return None };
+        Some(node)
+    }
+
+    fn namespace_labels(&self) -> Option<&Labels> {
+        let Object::Namespace(namespace) = self.mirror.get(Kind::Namespace, "", &self.pod.namespace)? else {
+            return None;
+        };
+        namespace.labels.as_ref()
+    }
+
+    fn claim(&self, name: &str) -> Option<&Claim> {
+        let Object::PersistentVolumeClaim(claim) =
+            self.mirror.get(Kind::PersistentVolumeClaim, &self.pod.namespace, name)?
+        else {
+            return None;
+        };
+        Some(claim)
+    }
+
+    fn priority_class(&self, name: &str) -> Option<i32> {
+        let Object::PriorityClass(class) = self.mirror.get(Kind::PriorityClass, "", name)? else { return None };
+        Some(class.value)
+    }
+
+    fn has_budget(&self) -> bool {
+        let budgets = self
+            .mirror
+            .views
+            .get(&Kind::PodDisruptionBudget)
+            .into_iter()
+            .flat_map(|view| view.table.within(&self.pod.namespace));
+        budgets.filter_map(as_budget).any(|budget| covers(budget, self.pod))
+    }
+
+    fn pods_of_owner(&self, uid: &str) -> usize {
+        // A plan counts an owner's pods before it evicts any, so those that it has evicted still count.
+        let workload = self.pod.workload().id();
+        let evicted =
+            self.ledger.departures(&workload).filter(|entry| entry.this_interval && entry.replacement().is_none());
+        let gone = evicted.filter(|entry| self.mirror.pod(&entry.namespace, &entry.name, &entry.uid).is_none()).count();
+        self.mirror.pod_counts().by_owner.get(uid).map_or(0, |&pods| pods as usize) + gone
+    }
+
+    fn replicas(&self) -> Replicas {
+        let workload = self.pod.workload().id();
+        let mut replicas = self.mirror.pod_counts().by_workload.get(&workload).copied().unwrap_or_default();
+        for entry in self.ledger.departures(&workload).filter(|entry| *entry.uid != *self.pod.uid) {
+            replicas.allow_for(
+                &entry.charge(),
+                self.mirror.pod(&entry.namespace, &entry.name, &entry.uid).map(|pod| &**pod),
+            );
+        }
+        replicas
+    }
+
+    fn unready_nodes(&self) -> (usize, usize) {
+        self.mirror.unready_nodes()
+    }
+}

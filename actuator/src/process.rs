@@ -1,0 +1,166 @@
+//! From flags to running servers and clusters, and from their end to an exit status.
+
+use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
+
+use reseat_proto::{
+    Printable,
+    transport::{self, Pool, SetupError, TlsFiles},
+};
+use tokio::net::TcpListener;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{
+    Access, Api, Decider, LocalDecider, RemoteDecider,
+    cycle::{Settings, Setup},
+    evict::Rate,
+    flags::{ElectionFlags, Flags},
+    fleet::{Fleet, Roster},
+    lease::Election,
+    policy_file::PolicyFile,
+    service::{self, Grants},
+};
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("{0}")]
+    Input(String),
+    #[error("{0}")]
+    Run(String),
+}
+
+impl From<SetupError> for Failure {
+    fn from(error: SetupError) -> Self {
+        Self::Input(error.to_string())
+    }
+}
+
+pub(crate) fn main() -> ExitCode {
+    let flags = Flags::from_process();
+    if flags.command.is_some() {
+        println!("reseat-actuator {}", env!("CARGO_PKG_VERSION"));
+        return ExitCode::SUCCESS;
+    }
+    let runtime = tokio::runtime::Runtime::new().map_err(|error| Failure::Run(error.to_string()));
+    let outcome = runtime.and_then(|runtime| {
+        let outcome = runtime.block_on(run(flags));
+        // A credential plugin that hangs must not keep the process.
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(failure) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("error: {}", Printable(&failure.to_string()));
+    ExitCode::from(if matches!(failure, Failure::Input(_)) { 2 } else { 1 })
+}
+
+async fn run(flags: Flags) -> Result<(), Failure> {
+    let (tls, stop) = (flags.tls.files()?, transport::stop_signal().map_err(|error| Failure::Run(error.to_string()))?);
+    if let Some(address) = flags.listen.filter(|address| !address.ip().is_loopback() && tls.is_none()) {
+        return Err(Failure::Input(format!(
+            "--listen {address} is not loopback, so it needs --grpc-cert, --grpc-key and --grpc-ca"
+        )));
+    }
+    let roster = roster(&flags).await?;
+    let settings = Arc::new(settings(&flags, tls.clone(), roster.has_one_shot())?);
+    let telemetry = flags.telemetry.install("descheduler")?;
+    for (name, why) in &flags.ignored {
+        tracing::warn!("--{name} has no effect: {why}");
+    }
+    if flags.election.leader_elect && flags.dry_run {
+        tracing::warn!("--leader-elect has no effect: a dry run takes no Lease");
+    }
+    if !flags.grpc_allow.is_empty() && tls.is_none() {
+        tracing::warn!(
+            "--grpc-allow has no effect: without TLS, whoever reaches the loopback address may do everything"
+        );
+    }
+
+    let (fleet, servers_stop) = (Fleet::default(), CancellationToken::new());
+    let mut _https = None;
+    if flags.https.secure_port != 0 {
+        let serve = service::https::prepare(&flags.https, fleet.clone()).map_err(Failure::Input)?;
+        let listener = bind(SocketAddr::new(flags.https.bind_address, flags.https.secure_port), "HTTPS").await?;
+        _https = Some(AbortOnDropHandle::new(tokio::spawn(serve.run(listener))));
+    }
+    let mut grpc = None;
+    if let Some(address) = flags.listen {
+        let serve = service::serve(
+            bind(address, "gRPC").await?,
+            tls,
+            fleet.clone(),
+            Grants::from_iter(flags.grpc_allow),
+            servers_stop.clone(),
+        );
+        grpc = Some(AbortOnDropHandle::new(tokio::spawn(serve)));
+    }
+
+    let outcome = fleet.run(roster, settings, stop).await;
+    servers_stop.cancel();
+    if let Some(grpc) = grpc {
+        // Every call has been answered. This only lets the answers out.
+        let _ = tokio::time::timeout(Duration::from_millis(500), grpc).await;
+    }
+    telemetry.flush().await;
+    outcome.map_err(Failure::Run)
+}
+
+async fn bind(address: SocketAddr, what: &str) -> Result<TcpListener, Failure> {
+    let listener = TcpListener::bind(address)
+        .await
+        .map_err(|error| Failure::Run(format!("cannot serve {what} on {address}: {error}")))?;
+    tracing::info!(address = %listener.local_addr().unwrap_or(address), "serving {what}");
+    Ok(listener)
+}
+
+async fn roster(flags: &Flags) -> Result<Roster, Failure> {
+    if let Some(path) = &flags.clusters {
+        return Roster::open(path.clone(), flags.descheduling_interval).map_err(Failure::Input);
+    }
+    let policy = PolicyFile::open(flags.policy_config_file.clone().unwrap_or_default()).map_err(Failure::Input)?;
+    let kubeconfig = flags.kubeconfig.as_ref().filter(|path| !path.is_empty());
+    let api = Api::new(kubeconfig.map_or(Access::InCluster, |path| Access::Kubeconfig(Some(path.into()), None)), false);
+    api.check_config().await.map_err(|error| Failure::Input(error.to_string()))?;
+    Ok(Roster::One(Box::new(Setup { name: None, api, policy, interval: flags.descheduling_interval })))
+}
+
+fn settings(flags: &Flags, tls: Option<TlsFiles>, has_one_shot: bool) -> Result<Settings, Failure> {
+    let hostname = std::fs::read_to_string("/proc/sys/kernel/hostname")
+        .map_or_else(|_| "reseat".into(), |name| Arc::from(name.trim()));
+    let decider: Box<dyn Decider> = match &flags.decider {
+        Some(url) => {
+            Box::new(RemoteDecider(Pool::new(url, tls).map_err(|error| Failure::Input(format!("--decider: {error}")))?))
+        }
+        None => Box::new(LocalDecider::default()),
+    };
+    let election =
+        flags.election.leader_elect.then(|| election(&flags.election, &hostname, has_one_shot)).transpose()?;
+    Ok(Settings {
+        dry_run: flags.dry_run,
+        background: flags.evicts_in_background(),
+        rate: Rate::new(flags.client_connection_qps, flags.client_connection_burst.max(0) as u32),
+        state: flags.state.clone(),
+        election: election.filter(|_| !flags.dry_run),
+        decider,
+        hostname,
+        serves_metrics: flags.https.secure_port != 0 && !flags.https.disable_metrics,
+    })
+}
+
+fn election(flags: &ElectionFlags, hostname: &str, has_one_shot: bool) -> Result<Election, Failure> {
+    let &ElectionFlags { duration, renew_deadline, retry_period, .. } = flags;
+    if has_one_shot {
+        return Err(Failure::Input("--leader-elect needs --descheduling-interval".into()));
+    } else if retry_period.is_zero() || retry_period >= renew_deadline || renew_deadline >= duration {
+        return Err(Failure::Input(
+            "--leader-elect-retry-period must be below the renew deadline, and that below the lease duration".into(),
+        ));
+    }
+    let identity = format!("{hostname}_{}", uuid::Uuid::new_v4()).into();
+    Ok(Election {
+        namespace: flags.namespace.clone(),
+        name: flags.name.clone(),
+        identity,
+        duration,
+        renew_deadline,
+        retry_period,
+    })
+}

@@ -1,0 +1,227 @@
+//! The command line. The comments here are its help.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use reseat_actuator::Location;
+use reseat_proto::{Time, transport::TlsFlags};
+
+/// Shows what a descheduler policy would evict and why, and controls a running actuator.
+#[derive(Debug, Parser)]
+#[command(
+    name = "reseat",
+    version,
+    after_help = "\
+Examples:
+  reseat plan --policy policy.yaml                     what would be evicted from kubectl's cluster
+  reseat explain shop/web-0 --policy policy.yaml       why this pod goes or stays
+  reseat pause --reason \"incident\"                     stop all evictions now
+
+Exit status: 0 done, 1 failed at run time, 2 bad input or usage."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Show what a policy would evict and keep. Nothing is changed
+    #[command(after_help = "\
+Examples:
+  reseat plan --policy policy.yaml
+  reseat plan --policy new.yaml --baseline old.yaml -o markdown
+  kubectl get nodes,pods,pdb -A -o json | reseat plan --policy policy.yaml -f -
+  helm template . | reseat plan --policy - --cycles 5 -o html > report.html")]
+    Plan(PlanArgs),
+    /// Say why a pod goes or stays, why one was evicted, or what holds a node as it is
+    #[command(after_help = "\
+Examples:
+  reseat explain shop/web-0 --policy policy.yaml
+  reseat explain node/hot3 --policy policy.yaml -f cluster.json")]
+    Explain(ExplainArgs),
+    /// Check a policy
+    #[command(after_help = "Example:\n  helm template . | reseat validate --policy - --strict")]
+    Validate {
+        /// A policy, or manifests among which a ConfigMap holds one; - for standard input
+        #[arg(long, value_name = "FILE")]
+        policy: PathBuf,
+        /// Exit 2 on a warning too
+        #[arg(long)]
+        strict: bool,
+    },
+    /// Print a v1alpha1 policy as v1alpha2
+    #[command(after_help = "Example:\n  reseat convert --policy old.yaml > policy.yaml")]
+    Convert {
+        /// The old policy; - for standard input
+        #[arg(long, value_name = "FILE")]
+        policy: PathBuf,
+    },
+    /// Print what plans need of a cluster, for -f to read. It holds no env values and no secrets
+    #[command(after_help = "Example:\n  reseat snapshot --context prod > prod.json")]
+    Snapshot {
+        #[command(flatten)]
+        objects: Objects,
+    },
+    /// Have an actuator vet and make the evictions of a saved plan
+    #[command(after_help = "\
+Example:
+  reseat plan --policy policy.yaml -o json > plan.json
+  reseat apply -f plan.json --actuator localhost:7071
+
+It exits 0 if pods were merely kept or refused, and 1 if a permission is missing or an outcome is unknown.")]
+    Apply(ApplyArgs),
+    /// Show what the actuator is doing
+    #[command(after_help = "Examples:\n  reseat status\n  reseat status --actuator localhost:7071 -o json")]
+    Status {
+        #[command(flatten)]
+        target: Target,
+        /// The form of the output
+        #[arg(short, long, value_enum, default_value_t)]
+        output: Plain,
+    },
+    /// Stop evictions at once
+    #[command(after_help = "Example:\n  reseat pause --reason \"database failover\"")]
+    Pause {
+        /// Why, for whoever finds it paused
+        #[arg(long, value_name = "TEXT", default_value = "paused with `reseat pause`")]
+        reason: String,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Let evictions go on
+    #[command(after_help = "Example:\n  reseat resume --context prod")]
+    Resume {
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Print the JSON Schema of a policy, for editors
+    #[command(after_help = "Example:\n  reseat schema > policy.schema.json")]
+    Schema,
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(reseat completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Kube {
+    /// The kubeconfig [default: kubectl's]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// Its context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) context: Option<String>,
+    /// The ConfigMap that holds the actuator's state
+    #[arg(long, value_name = "NAMESPACE/NAME", default_value_t)]
+    pub(crate) state: Location,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Objects {
+    /// Read the cluster from what `kubectl get -o json|yaml` or `reseat snapshot` prints; - for
+    /// standard input. May be repeated. Without it, the live cluster is read
+    #[arg(short = 'f', long = "filename", value_name = "OBJECTS")]
+    pub(crate) files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(crate) kube: Kube,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Scene {
+    /// A policy, or manifests among which a ConfigMap holds one; - for standard input
+    #[arg(long, value_name = "FILE")]
+    pub(crate) policy: PathBuf,
+    #[command(flatten)]
+    pub(crate) objects: Objects,
+    /// Plan as of this time, such as 2026-01-31T12:00:00Z
+    #[arg(long, value_name = "RFC3339")]
+    pub(crate) now: Option<Time>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct PlanArgs {
+    #[command(flatten)]
+    pub(crate) scene: Scene,
+    /// Compare with what this policy would evict
+    #[arg(long, value_name = "OLD_POLICY")]
+    pub(crate) baseline: Option<PathBuf>,
+    /// Carry each plan out on a copy and plan again, to see whether the policy comes to rest
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    pub(crate) cycles: u16,
+    /// Ask the deciders behind this address, not the built-in one
+    #[arg(long, value_name = "URL")]
+    pub(crate) decider: Option<String>,
+    /// The form of the output
+    #[arg(short, long, value_enum, default_value_t)]
+    pub(crate) output: Format,
+    #[command(flatten)]
+    pub(crate) tls: TlsFlags,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct ExplainArgs {
+    /// NAMESPACE/POD, or node/NAME. For a pod in a namespace called node, write pod/node/NAME
+    pub(crate) subject: String,
+    #[command(flatten)]
+    pub(crate) scene: Scene,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct ApplyArgs {
+    /// What `reseat plan -o json` prints; - for standard input
+    #[arg(short = 'f', long = "filename", value_name = "PLAN")]
+    pub(crate) file: PathBuf,
+    /// The actuator's gRPC address
+    #[arg(long, value_name = "URL")]
+    pub(crate) actuator: String,
+    /// Which of its clusters, if it has several
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    pub(crate) cluster: String,
+    /// The profile whose protections apply [default: the first]
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    pub(crate) profile: String,
+    /// Vet the evictions, and make none
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// If one is refused at vetting, make none
+    #[arg(long)]
+    pub(crate) all_or_nothing: bool,
+    /// The form of the output. JSON is one object a line
+    #[arg(short, long, value_enum, default_value_t)]
+    pub(crate) output: Plain,
+    #[command(flatten)]
+    pub(crate) tls: TlsFlags,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Target {
+    /// The actuator's gRPC address. Without it, its ConfigMap is used, through the kubeconfig
+    #[arg(long, value_name = "URL")]
+    pub(crate) actuator: Option<String>,
+    /// Which of its clusters, if it has several
+    #[arg(long, value_name = "NAME", requires = "actuator")]
+    pub(crate) cluster: Option<String>,
+    #[command(flatten)]
+    pub(crate) kube: Kube,
+    #[command(flatten)]
+    pub(crate) tls: TlsFlags,
+}
+
+#[derive(Debug, Clone, Copy, Default, ValueEnum)]
+pub(crate) enum Format {
+    #[default]
+    Table,
+    Json,
+    Markdown,
+    Html,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, ValueEnum)]
+pub(crate) enum Plain {
+    #[default]
+    Table,
+    Json,
+}

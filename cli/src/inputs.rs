@@ -1,0 +1,190 @@
+//! Gets the policy and the cluster, from files or from a live API server.
+
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io::{self, Read, Write},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use reseat_actuator::{Access, Api, ApiError, Survey};
+use reseat_decider::{Policy, Subject};
+use reseat_proto::{Printable, Snapshot, Time, kubernetes::Dump, v1::Kind};
+
+use crate::{
+    Failure, Outcome,
+    args::{Kube, Objects, Scene},
+    dump, warn,
+};
+
+pub(crate) fn name_of(path: &Path) -> String {
+    if is_stdin(path) { "standard input".into() } else { path.display().to_string() }
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+pub(crate) fn bad(path: &Path, problem: impl std::fmt::Display) -> Failure {
+    Failure::Input(format!("{}: {problem}", name_of(path)))
+}
+
+pub(crate) fn open(path: &Path) -> Outcome<Box<dyn Read>> {
+    Ok(if is_stdin(path) {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).map_err(|error| bad(path, error))?)
+    })
+}
+
+pub(crate) fn policy_text(path: &Path) -> Outcome<String> {
+    Policy::read_text(open(path)?).map_err(|error| bad(path, error))
+}
+
+/// Loads a policy, and prints its warnings.
+pub(crate) fn policy(path: &Path) -> Outcome<Arc<Policy>> {
+    let policy = Policy::parse(&policy_text(path)?).map_err(|error| bad(path, error))?;
+    policy.warnings().iter().for_each(|warning| warn(format_args!("{}: {warning}", name_of(path))));
+    Ok(Arc::new(policy))
+}
+
+pub(crate) fn validate(path: &Path, strict: bool, out: &mut dyn Write) -> Outcome {
+    let policy = policy(path)?;
+    if strict && !policy.warnings().is_empty() {
+        return Err(bad(path, "has warnings, and --strict is set"));
+    }
+    writeln!(out, "{} is valid (policy {})", Printable(&name_of(path)), policy.hash())?;
+    for (profile, plugins) in policy.outline() {
+        writeln!(
+            out,
+            "  profile {profile:?}: {}",
+            if plugins.is_empty() { "runs nothing".into() } else { plugins.join(", ") }
+        )?;
+    }
+    Ok(())
+}
+
+/// It shows only on a terminal, and only once a read has taken a while.
+fn progress(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let bar = ProgressBar::new_spinner().with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(200));
+    bar
+}
+
+fn read_files(objects: &Objects) -> Outcome<Snapshot> {
+    let (mut dump, bar) = (Dump::default(), progress("{spinner} read {bytes}"));
+    for path in &objects.files {
+        dump::read(bar.wrap_read(open(path)?), &mut dump).map_err(|problem| bad(path, problem))?;
+    }
+    Ok(dump.finish())
+}
+
+/// The client, and what to call its cluster.
+pub(crate) async fn connect(kube: &Kube) -> Outcome<(Api, String)> {
+    let api = Api::new(Access::Kubeconfig(kube.kubeconfig.clone(), kube.context.clone()), true);
+    let address = api.check_config().await.map_err(|error| Failure::Input(error.to_string()))?;
+    Ok((api, kube.context.clone().unwrap_or(address)))
+}
+
+fn unlisted((kind, error): (Kind, ApiError)) -> Failure {
+    Failure::Run(format!("cannot list {}: {error}", kind.resource()))
+}
+
+/// A cluster, ready to be planned for.
+pub(crate) struct Loaded {
+    pub(crate) name: String,
+    pub(crate) now: Time,
+    /// Its problems are what is missing from the input.
+    pub(crate) survey: Survey,
+}
+
+impl Scene {
+    pub(crate) fn check_stdin(&self, other: Option<&Path>) -> Outcome {
+        let paths = self.objects.files.iter().map(AsRef::as_ref).chain([self.policy.as_path()]).chain(other);
+        match paths.filter(|path| is_stdin(path)).count() {
+            0 | 1 => Ok(()),
+            _ => Err(Failure::Input("standard input can be read only once: give a file for the others".into())),
+        }
+    }
+
+    /// Reads what any of `policies` needs, and the events of a pod that is to be explained.
+    pub(crate) async fn load(&self, policies: &[&Policy], subject: Option<&Subject>) -> Outcome<Loaded> {
+        let (name, mut survey) = if self.objects.files.is_empty() {
+            let ((api, name), bar) = (connect(&self.objects.kube).await?, progress("{spinner} read {pos} objects"));
+            let mut survey =
+                Survey::for_policies(&api, policies, &self.objects.kube.state, &|read| bar.inc(read as u64))
+                    .await
+                    .map_err(unlisted)?;
+            if let Some(Subject::Pod(namespace, pod)) = subject {
+                survey.add_events(&api, namespace, pod).await;
+            }
+            (name, survey)
+        } else {
+            let mut survey = Survey::default();
+            survey.snapshot = read_files(&self.objects)?;
+            let names = self.objects.files.iter().map(|path| name_of(path)).collect::<Vec<_>>().join(", ");
+            if survey.snapshot.kinds.is_empty() {
+                return Err(Failure::Input(format!(
+                    "{names}: no nodes or pods are here: get them with `kubectl get nodes,pods,pdb -A -o json`"
+                )));
+            }
+            survey.problems = lacking(&survey.snapshot, policies);
+            (names, survey)
+        };
+        survey.context.detailed = true;
+        survey.problems.iter().for_each(warn);
+        Ok(Loaded { name, now: self.now.unwrap_or_else(|| jiff::Timestamp::now().into()), survey })
+    }
+}
+
+/// What the policies read and a dump lacks, with the command that gets it.
+fn lacking(snapshot: &Snapshot, policies: &[&Policy]) -> Vec<String> {
+    let (mut kinds, mut queries) = (BTreeSet::new(), BTreeSet::new());
+    let has_claims = snapshot.pods.iter().any(|pod| !pod.claims.is_empty());
+    for needs in policies.iter().map(|policy| policy.needs(false)) {
+        let for_volumes = [Kind::PersistentVolumeClaim, Kind::PersistentVolume]
+            .into_iter()
+            .filter(|kind| has_claims && needs.optional_kinds.contains(kind));
+        kinds.extend(for_volumes.chain(needs.kinds.iter().copied()));
+        queries.extend(needs.queries);
+    }
+    queries.retain(|query| snapshot.query_results.iter().all(|result| result.query != *query));
+    let kinds = kinds.difference(&snapshot.kinds).map(|kind| {
+        let effect =
+            if *kind == Kind::PodDisruptionBudget { "so the plan heeds no budget" } else { "which the policy reads" };
+        format!(
+            "the input has no {}, {effect}; if the cluster has any, add the output of `kubectl get {} -A -o json`",
+            kind.name(),
+            kind.resource()
+        )
+    });
+    kinds
+        .chain(queries.iter().map(|query| {
+            format!(
+                "a file holds no answer to the Prometheus query {query:?}: leave -f out to plan on the live cluster"
+            )
+        }))
+        .collect()
+}
+
+pub(crate) async fn save_snapshot(objects: &Objects, out: &mut dyn Write) -> Outcome {
+    let snapshot = if objects.files.is_empty() {
+        let ((api, _), bar) = (connect(&objects.kube).await?, progress("{spinner} read {pos} objects"));
+        let others =
+            (1..).map_while(|number| Kind::try_from(number).ok()).filter(|kind| *kind != Kind::Event).collect();
+        let survey = Survey::take(&api, &[Kind::Node, Kind::Pod].into(), &others, &|read| bar.inc(read as u64))
+            .await
+            .map_err(unlisted)?;
+        drop(bar);
+        survey.problems.iter().for_each(warn);
+        survey.snapshot
+    } else {
+        read_files(objects)?
+    };
+    Dump::save(&snapshot, &mut *out)?;
+    Ok(writeln!(out)?)
+}

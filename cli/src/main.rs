@@ -1,0 +1,84 @@
+//! `reseat`, the operator's command. Results go to standard output, and all else to standard error.
+
+mod args;
+mod control;
+mod convert;
+mod dump;
+mod explain;
+mod inputs;
+mod plan;
+mod report;
+mod simulate;
+
+use std::{
+    fmt::Display,
+    io::{self, BufWriter, Write},
+    process::ExitCode,
+};
+
+use anstyle::AnsiColor;
+use clap::{CommandFactory, Parser};
+use reseat_proto::Printable;
+
+use self::args::{Cli, Command};
+
+/// What stops a command, by its exit status.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    /// 2: a flag or a file is wrong.
+    #[error("{0}")]
+    Input(String),
+    /// 1.
+    #[error("{0}")]
+    Run(String),
+    /// 1, or 0 if the reader has merely had enough.
+    #[error("cannot write the output: {0}")]
+    Output(#[from] io::Error),
+}
+
+type Outcome<T = ()> = Result<T, Failure>;
+
+fn say(label: &str, colour: AnsiColor, message: impl Display) {
+    let style = colour.on_default().bold();
+    // With standard error closed there is nowhere left to complain.
+    let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {}", Printable(&message.to_string()));
+}
+
+fn warn(message: impl Display) {
+    say("warning", AnsiColor::Yellow, message);
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    // The stream drops colours unless it is a terminal.
+    let mut out = BufWriter::new(anstream::stdout().lock());
+    let outcome = run(Cli::parse().command, &mut out).await;
+    match out.flush().map_err(Failure::from).and(outcome) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(failure) => {
+            say("error", AnsiColor::Red, &failure);
+            ExitCode::from(if matches!(failure, Failure::Input(_)) { 2 } else { 1 })
+        }
+    }
+}
+
+async fn run(command: Command, out: &mut dyn Write) -> Outcome {
+    match command {
+        Command::Plan(args) => plan::run(args, out).await,
+        Command::Explain(args) => explain::run(args, out).await,
+        Command::Validate { policy, strict } => inputs::validate(&policy, strict, out),
+        Command::Convert { policy } => convert::run(&policy, out),
+        Command::Snapshot { objects } => inputs::save_snapshot(&objects, out).await,
+        Command::Apply(args) => control::apply(args, out).await,
+        Command::Status { target, output } => control::status(&target, output, out).await,
+        Command::Pause { reason, target } => control::set_paused(&target, Some(reason), out).await,
+        Command::Resume { target } => control::set_paused(&target, None, out).await,
+        Command::Schema => Ok(writeln!(out, "{:#}", reseat_decider::schema())?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "reseat", &mut script);
+            Ok(out.write_all(&script)?)
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! `reseat plan`.
+
+use std::{io::Write, sync::Arc};
+
+use reseat_actuator::{Decider, LocalDecider, Question, RemoteDecider};
+use reseat_proto::{
+    transport::{Pool, TlsFlags},
+    v1::Plan,
+};
+use tonic::{Code, Status};
+
+use crate::{
+    Failure, Outcome,
+    args::PlanArgs,
+    inputs::{self, Loaded},
+    report::Report,
+    simulate, warn,
+};
+
+pub(crate) async fn run(args: PlanArgs, out: &mut dyn Write) -> Outcome {
+    args.scene.check_stdin(args.baseline.as_deref())?;
+    let (policy, baseline) =
+        (inputs::policy(&args.scene.policy)?, args.baseline.as_deref().map(inputs::policy).transpose()?);
+    let decider: Box<dyn Decider> = match &args.decider {
+        Some(url) => Box::new(RemoteDecider(pool("--decider", url, &args.tls)?)),
+        None => Box::new(LocalDecider::default()),
+    };
+    let policies: Vec<_> = [&policy].into_iter().chain(&baseline).map(|policy| &**policy).collect();
+    let Loaded { name, now, survey } = args.scene.load(&policies, None).await?;
+
+    let question = Question { snapshot: Arc::new(survey.snapshot), policy, now, context: survey.context };
+    let plan = ask(&*decider, question.clone()).await?;
+    plan.warnings.iter().for_each(warn);
+    let mut report = Report::new(name, &question, &plan, survey.problems);
+    if let Some(policy) = baseline {
+        report.compare_with(&ask(&*decider, Question { policy, ..question.clone() }).await?);
+    }
+    if args.cycles > 1 {
+        report.convergence = Some(simulate::run(&*decider, question, plan, args.cycles.into()).await?);
+    }
+    report.write(args.output, out)
+}
+
+pub(crate) async fn ask(decider: &dyn Decider, question: Question) -> Outcome<Plan> {
+    Ok(decider.plan(question).await?.0)
+}
+
+pub(crate) fn pool(flag: &str, url: &str, tls: &TlsFlags) -> Outcome<Pool> {
+    let files = tls.files().map_err(|error| Failure::Input(error.to_string()))?;
+    Pool::new(url, files).map_err(|error| Failure::Input(format!("{flag}: {error}")))
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        let is_state = status.code() == Code::FailedPrecondition && !status.message().starts_with("priorityThreshold");
+        match status.code() {
+            Code::InvalidArgument | Code::NotFound | Code::FailedPrecondition if !is_state => {
+                Self::Input(status.message().into())
+            }
+            _ => Self::Run(status.message().into()),
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! The sentences and the groupings that every form of the report shares.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use reseat_proto::{
+    Snapshot,
+    v1::{Gauge, Level, Plan, Resources},
+};
+use serde::Serialize;
+
+use super::{Eviction, Kept, Report};
+
+#[derive(Debug, Serialize)]
+pub(super) struct KeptGroup {
+    pub(super) cause: String,
+    pub(super) pods: usize,
+    /// The commonest message, and how many other ones there are.
+    pub(super) message: String,
+    pub(super) examples: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct NodeView {
+    pub(super) name: String,
+    pub(super) leaving: usize,
+    pub(super) arriving: usize,
+    pub(super) resources: Vec<Bar>,
+    /// Whether it is above a target after the plan.
+    pub(super) still_over: bool,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) note: String,
+}
+
+/// In percent of what is allocatable.
+#[derive(Debug, Serialize)]
+pub(super) struct Bar {
+    pub(super) resource: String,
+    pub(super) before: f64,
+    pub(super) after: f64,
+    pub(super) threshold: Option<f64>,
+    pub(super) target: Option<f64>,
+}
+
+impl Bar {
+    pub(super) fn is_over(&self) -> bool {
+        self.target.is_some_and(|target| self.after > target)
+    }
+}
+
+/// Each pod counts once, under the first reason that kept it.
+pub(super) fn kept_groups(kept: &[Kept]) -> Vec<KeptGroup> {
+    let (mut by_cause, mut seen) = (BTreeMap::<&str, Vec<&Kept>>::new(), HashSet::new());
+    for one in kept.iter().filter(|one| seen.insert((&one.pod.namespace, &one.pod.name))) {
+        by_cause.entry(&one.obstacle.cause).or_default().push(one);
+    }
+    let groups = by_cause.into_iter().map(|(cause, kept)| {
+        let mut messages = BTreeMap::<&str, usize>::new();
+        kept.iter().for_each(|one| *messages.entry(&one.obstacle.message).or_default() += 1);
+        let (commonest, count) = messages
+            .iter()
+            .rev()
+            .max_by_key(|(_, count)| **count)
+            .map_or(("", 0), |(message, count)| (*message, *count));
+        let others = if count < kept.len() { format!(" ({count}), and the like") } else { String::new() };
+        KeptGroup {
+            cause: cause.into(),
+            pods: kept.len(),
+            message: format!("{commonest}{others}"),
+            examples: kept.iter().take(3).map(|one| one.pod.full_name()).collect(),
+        }
+    });
+    let mut groups: Vec<_> = groups.collect();
+    groups.sort_by_key(|group| std::cmp::Reverse(group.pods));
+    groups
+}
+
+/// One node's requests, and what the plan shifts of them and of its measured usage.
+#[derive(Default)]
+struct Totals {
+    requested: Resources,
+    shift: Resources,
+    measured_shift: Resources,
+    leaving: usize,
+    arriving: usize,
+}
+
+/// Every node before and after, by name: by a utilization strategy's measure if there is one, or else by requests.
+pub(super) fn nodes(snapshot: &Snapshot, plan: &Plan) -> Vec<NodeView> {
+    let real = plan.evictions.iter().filter(|eviction| !eviction.dry_run);
+    let landings: HashMap<_, _> = real
+        .filter_map(|one| {
+            Some((one.pod.as_ref()?.uid.as_str(), one.landing.as_ref().map(|landing| landing.node.as_str())))
+        })
+        .collect();
+    let samples: HashMap<_, _> = snapshot
+        .pod_metrics
+        .iter()
+        .map(|metrics| ((&*metrics.namespace, &*metrics.name), &metrics.containers))
+        .collect();
+    let (mut totals, mut seen) = (HashMap::<&str, Totals>::new(), HashSet::new());
+    for pod in snapshot.pods.iter().filter(|pod| !pod.is_terminal() && seen.insert((&pod.namespace, &pod.name))) {
+        totals.entry(&pod.node).or_default().requested.add(pod.requests(), 1);
+        let Some(landing) = landings.get(&*pod.uid) else { continue };
+        for (node, by) in [(&*pod.node, -1)].into_iter().chain(landing.map(|node| (node, 1))) {
+            let totals = totals.entry(node).or_default();
+            totals.shift.add(pod.requests(), by);
+            totals.measured_shift.pods += by;
+            let sample = samples.get(&(&*pod.namespace, &*pod.name)).copied().into_iter().flatten();
+            sample
+                .filter_map(|container| container.usage.as_ref())
+                .for_each(|usage| totals.measured_shift.add(usage, by));
+            *(if by < 0 { &mut totals.leaving } else { &mut totals.arriving }) += 1;
+        }
+    }
+
+    let findings: HashMap<_, _> = plan.nodes.iter().rev().map(|finding| (finding.node.as_str(), finding)).collect();
+    let nodes: BTreeMap<_, _> = snapshot.nodes.iter().map(|node| (node.name.as_str(), node)).collect();
+    let views = nodes.into_iter().map(|(name, node)| {
+        let (totals, finding) = (totals.remove(name).unwrap_or_default(), findings.get(name));
+        let percent = |amounts: &Resources, resource: &str| match node.allocatable().get(resource) {
+            0 => 0.0,
+            all => amounts.get(resource) as f64 * 100.0 / all as f64,
+        };
+        let bar = |resource: &str, gauge: Option<&Gauge>| {
+            let before = gauge.map_or_else(|| percent(&totals.requested, resource), |gauge| gauge.used);
+            let shift =
+                if finding.is_some_and(|finding| finding.measured) { &totals.measured_shift } else { &totals.shift };
+            let [before, after] =
+                [before, before + percent(shift, resource)].map(|percent| (percent.max(0.0) * 100.0).round() / 100.0);
+            Bar {
+                resource: resource.into(),
+                before,
+                after,
+                threshold: gauge.map(|gauge| gauge.threshold),
+                target: gauge.and_then(|gauge| gauge.target),
+            }
+        };
+        let resources: Vec<_> = match finding {
+            Some(finding) => finding.gauges.iter().map(|gauge| bar(&gauge.resource, Some(gauge))).collect(),
+            None => ["cpu", "memory"].map(|resource| bar(resource, None)).into(),
+        };
+        let still_over =
+            finding.is_some_and(|finding| finding.level() == Level::Over) && resources.iter().any(Bar::is_over);
+        let note = finding.map(|finding| finding.note.clone()).unwrap_or_default();
+        NodeView { name: name.into(), leaving: totals.leaving, arriving: totals.arriving, resources, still_over, note }
+    });
+    views.collect()
+}
+
+impl Eviction {
+    /// `from → to`.
+    pub(super) fn route(&self) -> String {
+        let from = if self.pod.node.is_empty() { "(no node)" } else { &self.pod.node };
+        match &self.landing {
+            None => from.into(),
+            Some(landing) => {
+                let is_unknown = landing.doubt.as_ref().is_some_and(|doubt| doubt.cause == "unpredictable");
+                let others = if landing.candidate_count > 1 {
+                    format!(" or {} more", landing.candidate_count - 1)
+                } else {
+                    String::new()
+                };
+                format!(
+                    "{from} → {}{others}",
+                    landing.node.as_deref().unwrap_or(if is_unknown { "?" } else { "Pending" })
+                )
+            }
+        }
+    }
+
+    pub(super) fn why(&self) -> String {
+        format!("{}{}", self.pod.reason, if self.dry_run { " (dry run)" } else { "" })
+    }
+}
+
+impl Report {
+    pub(super) fn title(&self) -> String {
+        format!("{}: {} nodes, {} pods", self.cluster, self.node_count, self.pod_count)
+    }
+
+    pub(super) fn headline(&self) -> String {
+        let rehearsed = self.evictions.iter().filter(|one| one.dry_run).count();
+        let baseline = self
+            .baseline
+            .as_ref()
+            .map(|baseline| format!(" (baseline {})", baseline.eviction_count))
+            .unwrap_or_default();
+        let dry = if rehearsed > 0 { format!(", report {rehearsed} as a dry run,") } else { String::new() };
+        let kept: usize = self.kept_groups.iter().map(|group| group.pods).sum();
+        format!("Would evict {}{baseline}{dry} and keep {kept}. Nothing was changed.", self.evictions.len() - rehearsed)
+    }
+
+    /// Each eviction with its mark beside the baseline: `+` if it is new, `-` if only that makes it.
+    pub(super) fn marked_evictions(&self) -> impl Iterator<Item = (&'static str, &Eviction)> {
+        let spared = self.baseline.iter().flat_map(|baseline| &baseline.spared).map(|one| ("-", one));
+        self.evictions.iter().map(|one| (if one.new == Some(true) { "+" } else { " " }, one)).chain(spared)
+    }
+
+    /// How many evictions are predicted not to help, if any are.
+    pub(super) fn doubts(&self) -> Option<String> {
+        let count = |cause: &str| {
+            self.evictions
+                .iter()
+                .filter(|one| {
+                    one.landing
+                        .as_ref()
+                        .and_then(|landing| landing.doubt.as_ref())
+                        .is_some_and(|doubt| doubt.cause == cause)
+                })
+                .count()
+        };
+        let kinds = [
+            ("would_return", "could come back to the same node"),
+            ("would_be_pending", "would be left Pending"),
+            ("would_preempt", "could preempt other pods"),
+            ("would_not_help", "could land no better"),
+        ];
+        let doubts: Vec<_> = kinds
+            .into_iter()
+            .map(|(cause, text)| (count(cause), text))
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, text)| format!("{count} {text}"))
+            .collect();
+        (!doubts.is_empty()).then(|| format!("{}. reseat.landing.require keeps such pods.", doubts.join(", ")))
+    }
+
+    /// The name of each node that stays over its target, and by what.
+    pub(super) fn still_over(&self) -> Vec<(&str, String)> {
+        let over = self.nodes.iter().filter(|node| node.still_over).map(|node| {
+            let bars: Vec<_> = node
+                .resources
+                .iter()
+                .filter(|bar| bar.is_over())
+                .map(|bar| format!("{} {:.0}%", bar.resource, bar.after))
+                .collect();
+            (node.name.as_str(), bars.join(", "))
+        });
+        over.collect()
+    }
+
+    /// The verdict over `--cycles`, and then each workload that loops.
+    pub(super) fn convergence_lines(&self) -> Vec<String> {
+        let Some(run) = &self.convergence else { return Vec::new() };
+        let counts = run
+            .evictions
+            .iter()
+            .take(run.at_rest_from.unwrap_or(usize::MAX))
+            .map(usize::to_string)
+            .collect::<Vec<_>>()
+            .join(", ");
+        let verdict = match run.at_rest_from {
+            Some(cycle) => format!("converges, with nothing to evict from cycle {cycle} on"),
+            None if run.loops.is_empty() => "is still making progress in the last cycle: try more".into(),
+            None => format!("does not converge: {} workload(s) loop", run.loops.len()),
+        };
+        let pending =
+            if run.pending > 0 { format!("; {} replacement(s) stay Pending", run.pending) } else { String::new() };
+        let loops = run.loops.iter().map(|one| {
+            format!("{}/{} loops: {} evictions by {}", one.namespace, one.workload, one.evictions, one.strategy)
+        });
+        [format!("Evictions by cycle: {counts}. It {verdict}{pending}.")].into_iter().chain(loops).collect()
+    }
+}

@@ -1,0 +1,194 @@
+//! The indexed cluster that a plan is made on.
+//!
+//! [`Cluster`] is the snapshot, sorted by name so that input order cannot show, with indexes
+//! that are built when first used. [`Working`] is what the plan has changed so far, and a
+//! [`Census`] keeps running counts of pods by topology as it changes.
+
+mod census;
+mod ids;
+mod nodes;
+mod select;
+mod working;
+
+use std::{
+    cell::OnceCell,
+    ops::{Deref, Range},
+    sync::Arc,
+};
+
+pub(crate) use census::{Census, Count, CounterId};
+use foldhash::HashMap;
+pub(crate) use ids::{DomainId, GroupId, NamespaceId, NodeId, NodeSet, PodId};
+pub(crate) use nodes::Topology;
+use reseat_proto::{
+    Named, Pod, Snapshot,
+    v1::{self, Kind, Labels, Node},
+};
+pub(crate) use select::Matcher;
+pub(crate) use working::{Change, Role, Working};
+
+use crate::PlanError;
+
+/// A pod, and its place in the index.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct PodView<'a> {
+    pub(crate) pod: &'a Pod,
+    pub(crate) id: PodId,
+    /// Its node, if it has one and the snapshot holds that.
+    pub(crate) at: Option<NodeId>,
+    pub(crate) group: GroupId,
+    pub(crate) space: NamespaceId,
+    /// Copied from the pod, as most passes over all pods read nothing else of it.
+    pub(crate) terminal: bool,
+}
+
+impl Deref for PodView<'_> {
+    type Target = Pod;
+
+    fn deref(&self) -> &Pod {
+        self.pod
+    }
+}
+
+/// A namespace that has pods.
+struct Space<'a> {
+    name: &'a str,
+    groups: Range<usize>,
+}
+
+struct Group<'a> {
+    labels: &'a Labels,
+    pods: Vec<PodId>,
+}
+
+/// The objects of one kind, sorted by namespace and name.
+pub(crate) struct Sorted<'a, T>(Vec<&'a T>);
+
+impl<'a, T: Named + PartialEq> Sorted<'a, T> {
+    /// Overlapping dumps repeat objects. Two that differ leave no way to tell which is true.
+    fn new(kind: Kind, objects: &'a [Arc<T>]) -> Result<Self, PlanError> {
+        let key = |object: &&'a T| (object.namespace(), object.name());
+        let mut sorted: Vec<&T> = objects.iter().map(|object| &**object).collect();
+        if sorted.is_sorted_by(|a, b| key(a) < key(b)) {
+            return Ok(Self(sorted));
+        }
+        sorted.sort_unstable_by_key(key);
+        if let Some(pair) = sorted.windows(2).find(|pair| key(&pair[0]) == key(&pair[1]) && pair[0] != pair[1]) {
+            let name = [pair[0].namespace(), pair[0].name()].join("/");
+            return Err(PlanError::Contradiction { kind, name: name.trim_start_matches('/').into() });
+        }
+        sorted.dedup_by_key(|object| key(object));
+        Ok(Self(sorted))
+    }
+
+    pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&'a T> {
+        let found = self.0.binary_search_by_key(&(namespace, name), |object| (object.namespace(), object.name()));
+        found.ok().map(|at| self.0[at])
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &'a T> {
+        self.0.iter().copied()
+    }
+}
+
+pub(crate) struct Cluster<'a> {
+    pub(crate) snapshot: &'a Snapshot,
+    pub(crate) nodes: Vec<&'a Node>,
+    pub(crate) pods: Vec<PodView<'a>>,
+    /// By node, in every phase.
+    pods_on: Vec<Vec<PodId>>,
+    node_ids: HashMap<&'a str, NodeId>,
+    spaces: Vec<Space<'a>>,
+    groups: Vec<Group<'a>>,
+    pub(crate) namespaces: Sorted<'a, v1::Namespace>,
+    pub(crate) budgets: Sorted<'a, v1::Budget>,
+    pub(crate) priority_classes: Sorted<'a, v1::PriorityClass>,
+    pub(crate) claims: Sorted<'a, v1::Claim>,
+    pub(crate) volumes: Sorted<'a, v1::Volume>,
+    pub(crate) csi_nodes: Sorted<'a, v1::CsiNode>,
+    pub(crate) node_metrics: Sorted<'a, v1::NodeMetrics>,
+    pub(crate) pod_metrics: Sorted<'a, v1::PodMetrics>,
+    /// Nodes that have a defect or hold a pod with one, so that their usage is not known.
+    pub(crate) doubtful: NodeSet,
+    pub(crate) uncordoned: NodeSet,
+    by_label: OnceCell<select::LabelIndex<'a>>,
+    node_index: nodes::NodeIndex<'a>,
+}
+
+impl<'a> Cluster<'a> {
+    pub(crate) fn new(snapshot: &'a Snapshot) -> Result<Self, PlanError> {
+        let nodes = Sorted::new(Kind::Node, &snapshot.nodes)?.0;
+        let ids = || (0..nodes.len()).map(NodeId::new);
+        let mut cluster = Self {
+            snapshot,
+            pods: Vec::with_capacity(snapshot.pods.len()),
+            pods_on: vec![Vec::new(); nodes.len()],
+            node_ids: ids().map(|id| (nodes[id].name.as_str(), id)).collect(),
+            spaces: Vec::new(),
+            groups: Vec::new(),
+            namespaces: Sorted::new(Kind::Namespace, &snapshot.namespaces)?,
+            budgets: Sorted::new(Kind::PodDisruptionBudget, &snapshot.budgets)?,
+            priority_classes: Sorted::new(Kind::PriorityClass, &snapshot.priority_classes)?,
+            claims: Sorted::new(Kind::PersistentVolumeClaim, &snapshot.claims)?,
+            volumes: Sorted::new(Kind::PersistentVolume, &snapshot.volumes)?,
+            csi_nodes: Sorted::new(Kind::CsiNode, &snapshot.csi_nodes)?,
+            node_metrics: Sorted::new(Kind::NodeMetrics, &snapshot.node_metrics)?,
+            pod_metrics: Sorted::new(Kind::PodMetrics, &snapshot.pod_metrics)?,
+            doubtful: NodeSet::none(nodes.len()).with(ids().filter(|&id| !nodes[id].defect.is_empty())),
+            uncordoned: NodeSet::none(nodes.len()).with(ids().filter(|&id| !nodes[id].unschedulable)),
+            by_label: OnceCell::new(),
+            node_index: nodes::NodeIndex::new(&nodes),
+            nodes,
+        };
+        let mut groups = HashMap::default();
+        Sorted::new(Kind::Pod, &snapshot.pods)?.iter().for_each(|pod| cluster.index(pod, &mut groups));
+        Ok(cluster)
+    }
+
+    fn index(&mut self, pod: &'a Pod, groups: &mut HashMap<(NamespaceId, *const Labels), GroupId>) {
+        if self.spaces.last().is_none_or(|space| space.name != &*pod.namespace) {
+            self.spaces.push(Space { name: &pod.namespace, groups: self.groups.len()..self.groups.len() });
+        }
+        let (id, space) = (PodId::new(self.pods.len()), NamespaceId::new(self.spaces.len() - 1));
+        let group = *groups.entry((space, Arc::as_ptr(&pod.labels))).or_insert_with(|| {
+            self.groups.push(Group { labels: &pod.labels, pods: Vec::new() });
+            self.spaces[space].groups.end += 1;
+            GroupId::new(self.groups.len() - 1)
+        });
+        self.groups[group].pods.push(id);
+        let at = self.node_id(&pod.node);
+        if let Some(node) = at {
+            self.pods_on[node].push(id);
+            if !pod.state.defect.is_empty() {
+                self.doubtful.set(node, true);
+            }
+        }
+        self.pods.push(PodView { pod, id, at, group, space, terminal: pod.is_terminal() });
+    }
+
+    pub(crate) fn node_id(&self, name: &str) -> Option<NodeId> {
+        self.node_ids.get(name).copied()
+    }
+
+    pub(crate) fn pod(&self, namespace: &str, name: &str) -> Option<PodView<'a>> {
+        let found = self.pods.binary_search_by_key(&(namespace, name), |view| (&view.pod.namespace, &view.pod.name));
+        found.ok().map(|at| self.pods[at])
+    }
+
+    /// The pods bound to a node, in every phase.
+    pub(crate) fn pods_on(&self, node: NodeId) -> impl Iterator<Item = PodView<'a>> {
+        self.pods_on[node].iter().map(|&id| self.pods[id])
+    }
+
+    pub(crate) fn group_count(&self) -> usize {
+        self.groups.len()
+    }
+
+    pub(crate) fn no_nodes(&self) -> NodeSet {
+        NodeSet::none(self.nodes.len())
+    }
+
+    pub(crate) fn nodes_where(&self, test: impl Fn(&Node) -> bool) -> NodeSet {
+        self.no_nodes().with((0..self.nodes.len()).map(NodeId::new).filter(|&id| test(self.nodes[id])))
+    }
+}

@@ -1,0 +1,235 @@
+//! Says what a plan means for one pod or node. It makes the plan itself and reads the answer
+//! off that, so the two cannot disagree.
+
+use std::collections::BTreeMap;
+
+use reseat_proto::{
+    Snapshot, Time,
+    v1::{Eviction, ExplainResponse, Kept, Landing, Level, Motive, NodeFinding, Plan, PodRef},
+};
+
+use crate::{
+    Context, Observer, PlanError, Policy,
+    cluster::{Cluster, NodeId, PodView},
+    gates,
+    landing::Settings,
+    planner::{Session, Want},
+    strategies::Percent,
+};
+
+/// What to explain.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Subject {
+    /// A pod, by namespace and name. It may be gone, if the snapshot holds its events.
+    Pod(String, String),
+    /// A node.
+    Node(String),
+}
+
+/// Makes the plan that [`crate::plan`] would, in detail, and says what it means for `subject`.
+pub fn explain(
+    snapshot: &Snapshot,
+    policy: &Policy,
+    now: Time,
+    context: &Context,
+    subject: &Subject,
+    observer: &dyn Observer,
+) -> Result<ExplainResponse, PlanError> {
+    let (cluster, context) = (Cluster::new(snapshot)?, Context { detailed: true, ..context.clone() });
+    let mut session = Session::new(&cluster, policy, now, &context, observer)?;
+    match subject {
+        Subject::Node(name) => {
+            let node = cluster.node_id(name).ok_or_else(|| PlanError::UnknownSubject(format!("node {name}")))?;
+            session.run()?;
+            Ok(of_node(&cluster, policy, node, session.into_plan()))
+        }
+        Subject::Pod(namespace, name) => {
+            let mut answer = match cluster.pod(namespace, name) {
+                Some(pod) => of_pod(session, pod)?,
+                None => ExplainResponse::default(),
+            };
+            let events = snapshot.events.iter().filter(|event| event.namespace == *namespace && event.pod == *name);
+            answer.events = events.map(|event| (**event).clone()).collect();
+            answer.events.sort_by(|a, b| (a.time, &a.name).cmp(&(b.time, &b.name)));
+            let who = if answer.lines.is_empty() { "Evicted" } else { "A pod of this name was evicted" };
+            for event in &answer.events {
+                let when = event.time.map(|time| format!(" {}", Time::from_seconds(time))).unwrap_or_default();
+                answer.lines.push(format!("{who}{when} by {}: {}", event.strategy, event.note));
+            }
+            match answer.lines.is_empty() {
+                true => Err(PlanError::UnknownSubject(format!("pod {namespace}/{name}"))),
+                false => Ok(answer),
+            }
+        }
+    }
+}
+
+fn of_pod<'a>(mut session: Session<'a>, pod: PodView<'a>) -> Result<ExplainResponse, PlanError> {
+    let (policy, now) = (session.policy, session.now);
+    let mut standing = Vec::new();
+    for profile in &policy.profiles {
+        let facts = session.facts(pod);
+        let protection =
+            policy.node_selected(profile, &pod, &facts).and_then(|()| gates::unprotected(profile, &pod, &facts, now));
+        if let Err(obstacle) = protection.and_then(|()| gates::namespace_selected(profile, &facts)) {
+            standing.push(format!("Profile {:?} protects it: {}", profile.name, obstacle.message));
+        }
+        let left_out = profile.steps.iter().filter(|step| !step.strategy.selects(&pod));
+        standing.extend(left_out.map(|step| format!("{}: its arguments leave the pod out", step.plugin.name)));
+    }
+    session.subject = Some((pod.id, Vec::new()));
+    session.run()?;
+    let notes = session.subject.take().map(|(_, notes)| notes).unwrap_or_default();
+    let otherwise = what_if(&mut session, pod);
+
+    let is_it = |other: &Option<PodRef>| {
+        other.as_ref().is_some_and(|other| other.namespace == *pod.namespace && other.name == *pod.name)
+    };
+    let mut answer = select(session.into_plan(), is_it, &pod.node);
+    let place = if pod.node.is_empty() { "unscheduled".into() } else { format!("on {}", pod.node) };
+    let mut lines = vec![format!("Pod {} of {}, {place}", pod.to_ref(), pod.workload())];
+    for Eviction { motive, dry_run, .. } in &answer.evictions {
+        lines.push(format!(
+            "Would be evicted{} by {}",
+            if *dry_run { ", were its profile no dry run," } else { "" },
+            because(motive)
+        ));
+    }
+    for Kept { motive, obstacle, .. } in &answer.kept {
+        lines.extend(motive.is_some().then(|| format!("Wanted by {}", because(motive))));
+        lines.extend(obstacle.iter().map(|obstacle| format!("Kept: {}", obstacle.message)));
+    }
+    if answer.evictions.is_empty() && answer.kept.is_empty() {
+        lines.push("Stays: no strategy wants it evicted".into());
+    }
+    lines.extend(standing.into_iter().chain(notes).map(|line| format!("  {line}")));
+    lines.extend(
+        answer.findings.iter().map(|finding| format!("  {}: its node is {}", finding.strategy, standing_of(finding))),
+    );
+    answer.landing = answer.evictions.first().map_or(otherwise, |eviction| eviction.landing.clone());
+    lines.extend(answer.landing.iter().flat_map(|landing| landing_lines(landing, !answer.evictions.is_empty())));
+    Ok(ExplainResponse { lines, ..answer })
+}
+
+/// Where the replacement would land if the pod went after all of the plan's evictions.
+fn what_if<'a>(session: &mut Session<'a>, pod: PodView<'a>) -> Option<Landing> {
+    let settings = Settings::of(session.policy.profiles.first()?).lenient();
+    let scheduler = session.scheduler.as_mut().filter(|_| !session.working.is_evicted(pod))?;
+    session.working.evict(pod);
+    scheduler.land(&mut session.working, pod, Want::Anywhere, settings).ok().flatten()
+}
+
+fn landing_lines(landing: &Landing, is_planned: bool) -> impl Iterator<Item = String> {
+    let subject = if is_planned { "Its replacement" } else { "If it were evicted, its replacement" };
+    let more = landing.candidate_count as usize - landing.candidates.len().min(5);
+    let nodes = landing.candidates.iter().take(5).map(String::as_str).collect::<Vec<_>>().join(" or ");
+    let place = match (nodes.is_empty(), more) {
+        (true, _) if landing.doubt.is_some() => None,
+        (true, _) => Some(format!("{subject} would wait for a new node")),
+        (_, 0) => Some(format!("{subject} would land on {nodes}")),
+        _ => Some(format!("{subject} would land on {nodes} or one of {more} more")),
+    };
+    let lead = if is_planned { "But" } else { "If it were evicted," };
+    place.into_iter().chain(landing.doubt.iter().map(move |doubt| format!("{lead} {}", doubt.message)))
+}
+
+fn because(motive: &Option<Motive>) -> String {
+    let motive = motive.clone().unwrap_or_default();
+    format!("{} (profile {:?}, score {:.2}): {}", motive.strategy, motive.profile, motive.score, motive.message)
+}
+
+fn select(plan: Plan, is_wanted: impl Fn(&Option<PodRef>) -> bool, node: &str) -> ExplainResponse {
+    ExplainResponse {
+        evictions: plan.evictions.into_iter().filter(|eviction| is_wanted(&eviction.pod)).collect(),
+        kept: plan.kept.into_iter().filter(|kept| is_wanted(&kept.pod)).collect(),
+        findings: plan.nodes.into_iter().filter(|finding| finding.node == node).collect(),
+        ..ExplainResponse::default()
+    }
+}
+
+fn standing_of(finding: &NodeFinding) -> String {
+    let gauges = finding.gauges.iter().map(|gauge| {
+        let bound = gauge.target.filter(|_| finding.level() != Level::Under).unwrap_or(gauge.threshold);
+        format!(
+            "{} {} {} {}",
+            gauge.resource,
+            Percent(gauge.used),
+            if gauge.used > bound { ">" } else { "≤" },
+            Percent(bound)
+        )
+    });
+    let level = match finding.level() {
+        Level::Under => "underused",
+        Level::Over => "over target",
+        Level::Within | Level::Unspecified => "in range",
+    };
+    let note = if finding.note.is_empty() { String::new() } else { format!("; {}", finding.note) };
+    format!("{level}: {}{note}", gauges.collect::<Vec<_>>().join(", "))
+}
+
+fn of_node(cluster: &Cluster<'_>, policy: &Policy, id: NodeId, plan: Plan) -> ExplainResponse {
+    let node = cluster.nodes[id];
+    let arriving = plan
+        .evictions
+        .iter()
+        .filter(|eviction| eviction.landing.as_ref().is_some_and(|landing| landing.node == node.name))
+        .count();
+    let answer = select(plan, |pod| pod.as_ref().is_some_and(|pod| pod.node == node.name), &node.name);
+    let pods = cluster.pods_on(id).filter(|pod| !pod.terminal).count();
+    let mut lines = vec![format!(
+        "Node {}: {pods} pods, of which {} would be evicted; {arriving} would arrive",
+        node.name,
+        answer.evictions.len()
+    )];
+    lines.extend(node.unready.then(|| "It is not ready, so only RemoveStuckPods looks at it".into()));
+    lines.extend(node.unschedulable.then(|| "It is cordoned".into()));
+    lines.extend(node.taints.iter().map(|taint| format!("It has the taint {}:{}", taint.key, taint.effect)));
+    lines.extend(
+        cluster
+            .doubtful
+            .contains(id)
+            .then(|| "It or one of its pods could not be read, so its usage is not known".into()),
+    );
+    let unselected = policy.profiles.iter().filter(|profile| !policy.selects_node(profile, node));
+    lines.extend(unselected.map(|profile| format!("Profile {:?} does not select it", profile.name)));
+    lines.extend(
+        answer.findings.iter().map(|finding| format!("{} finds it {}", finding.strategy, standing_of(finding))),
+    );
+
+    // Shares are of the resource that is furthest over its target, or else of cpu.
+    let gauges =
+        answer.findings.iter().filter(|finding| finding.level() == Level::Over).flat_map(|finding| &finding.gauges);
+    let fullest =
+        gauges.filter(|gauge| node.allocatable().get(&gauge.resource) > 0).max_by(|a, b| a.used.total_cmp(&b.used));
+    let resource = fullest.map_or("cpu", |gauge| &gauge.resource);
+    let evicted = answer.evictions.iter().map(|one| {
+        (&one.pod, &one.workload, format!("evicted by {}", one.motive.clone().unwrap_or_default().strategy))
+    });
+    let kept = answer
+        .kept
+        .iter()
+        .map(|one| (&one.pod, &one.workload, format!("kept: {}", one.obstacle.clone().unwrap_or_default().message)));
+    let (mut rows, mut seen) = (BTreeMap::<_, (i64, usize)>::new(), foldhash::HashSet::default());
+    for (pod, workload, fate) in evicted.chain(kept) {
+        let Some(pod) =
+            pod.as_ref().and_then(|pod| cluster.pod(&pod.namespace, &pod.name)).filter(|pod| seen.insert(pod.id))
+        else {
+            continue;
+        };
+        let who = if pod.controller().is_some() { format!("{}/{workload}", pod.namespace) } else { "bare pods".into() };
+        let row = rows.entry((who, fate)).or_default();
+        *row = (row.0.saturating_add(pod.requests().get(resource)), row.1 + 1);
+    }
+    let mut rows: Vec<_> = rows.into_iter().collect();
+    rows.sort_by_key(|&(_, (amount, _))| std::cmp::Reverse(amount));
+    let width = rows.iter().map(|((who, _), _)| who.chars().count()).max().unwrap_or(0).min(80);
+    lines.extend(
+        (!rows.is_empty()).then(|| format!("Pods that a strategy wants gone, with their share of its {resource}:")),
+    );
+    for ((who, fate), (amount, pods)) in rows {
+        let share = Percent(amount as f64 * 100.0 / node.allocatable().get(resource).max(1) as f64).to_string();
+        lines.push(format!("{share:>7} {pods:>3}  {who:<width$}  {fate}"));
+    }
+    ExplainResponse { lines, ..answer }
+}

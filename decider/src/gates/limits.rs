@@ -1,0 +1,150 @@
+//! Counts evictions by cluster, node, namespace and workload, and says whether one more fits.
+
+use foldhash::HashMap;
+use reseat_proto::{
+    Pod, Time,
+    v1::{Cause, Charge},
+};
+
+use super::{Gate, keep_if, keep_until};
+use crate::{
+    Policy,
+    policy::{
+        Profile,
+        additions::{Scope, lasting},
+        values::Span,
+    },
+};
+
+const SCOPES: [Scope; 4] = [Scope::Cluster, Scope::Node, Scope::Namespace, Scope::Workload];
+
+/// When evictions were made, in order. One that is in flight has no time yet, and never ages.
+#[derive(Debug, Default, PartialEq)]
+struct Times(Vec<Option<Time>>);
+
+impl Times {
+    fn change(&mut self, charge: &Charge, adding: bool) {
+        let time = (!charge.in_flight).then(|| Time::from_millis(charge.at));
+        let order = |time: Option<Time>| (time.is_none(), time);
+        let after = self.0.partition_point(|&other| order(other) <= order(time));
+        if adding {
+            self.0.insert(after, time);
+        } else if after > 0 {
+            self.0.remove(after - 1);
+        }
+    }
+
+    /// The time of the `n`th latest, counted from 1.
+    fn latest(&self, n: usize, now: Time) -> Option<Time> {
+        Some(self.0.get(self.0.len().checked_sub(n)?)?.unwrap_or(now))
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Spent {
+    this_interval: i64,
+    in_background: i64,
+    times: Times,
+    paced: Times,
+}
+
+/// The evictions that count against limits.
+#[derive(Debug, Default, PartialEq)]
+pub struct Tally([HashMap<String, Spent>; 4]);
+
+impl Tally {
+    /// What an eviction of `pod` that starts at `now` counts as.
+    pub fn charge_for(pod: &Pod, now: Time) -> Charge {
+        Charge {
+            uid: (*pod.uid).into(),
+            namespace: (*pod.namespace).into(),
+            node: (*pod.node).into(),
+            workload: pod.workload().id(),
+            at: now.millis(),
+            in_flight: true,
+            this_interval: true,
+            background: pod.is_request_evict_only() && !pod.is_terminal(),
+            ..Charge::default()
+        }
+    }
+
+    /// Counts an eviction.
+    pub fn add(&mut self, charge: &Charge) {
+        self.change(charge, true);
+    }
+
+    /// Takes back one that was added, exactly as it was added.
+    pub fn remove(&mut self, charge: &Charge) {
+        self.change(charge, false);
+    }
+
+    fn change(&mut self, charge: &Charge, adding: bool) {
+        let by = if adding { 1 } else { -1 };
+        for (scope, key) in SCOPES.into_iter().filter_map(|scope| Some((scope, key(scope, charge)?))) {
+            let table = &mut self.0[scope as usize];
+            let spent = table.entry(key.into()).or_default();
+            spent.this_interval += by * i64::from(charge.this_interval || charge.in_flight);
+            spent.in_background += by * i64::from(charge.background && charge.in_flight);
+            spent.times.change(charge, adding);
+            if charge.paced && scope == Scope::Workload {
+                spent.paced.change(charge, adding);
+            }
+            if spent.times.0.is_empty() {
+                table.remove(key);
+            }
+        }
+    }
+
+    pub(crate) fn admit(&self, policy: &Policy, profile: &Profile, charge: &Charge, now: Time) -> Gate {
+        let nothing = Spent::default();
+        let spent = |scope| key(scope, charge).map(|key| self.0[scope as usize].get(key).unwrap_or(&nothing));
+        for (scope, limit, cause, name) in [
+            (Scope::Cluster, policy.max_total, Cause::TotalLimit, "Total"),
+            (Scope::Node, policy.max_per_node, Cause::NodeLimit, "PerNode"),
+            (Scope::Namespace, policy.max_per_namespace, Cause::NamespaceLimit, "PerNamespace"),
+        ] {
+            if let Some((spent, limit)) = spent(scope).zip(limit) {
+                keep_if(spent.this_interval as u64 >= limit, cause, || {
+                    format!("maxNoOfPodsToEvict{name} of {limit} is reached")
+                })?;
+            }
+        }
+
+        for limit in &policy.additions.rate_limits {
+            let Some(spent) = spent(limit.scope) else { continue };
+            let message = || format!("the {:?} rate limit of {} in {} is reached", limit.scope, limit.max, limit.per);
+            keep_if(limit.max == 0, Cause::RateLimit, message)?;
+            if let Some(oldest) = spent.times.latest(limit.max, now) {
+                keep_until(now, oldest + limit.per.0, Cause::RateLimit, message)?;
+            }
+        }
+
+        let background = &policy.additions.background;
+        for (scope, limit, name) in [
+            (Scope::Cluster, background.max_in_flight, "maxInFlight"),
+            (Scope::Node, background.max_in_flight_per_node, "maxInFlightPerNode"),
+        ] {
+            if let Some((spent, limit)) = spent(scope).zip(limit).filter(|_| charge.background) {
+                let is_full = spent.in_background as usize >= limit;
+                keep_if(is_full, Cause::BackgroundLimit, || format!("background.{name} of {limit} is reached"))?;
+            }
+        }
+
+        let last = spent(Scope::Workload).filter(|_| charge.paced).and_then(|spent| spent.paced.latest(1, now));
+        last.zip(lasting(profile.additions.pause_without_budget)).map_or(Ok(()), |(last, pause)| {
+            keep_until(now, last + pause, Cause::Paced, || {
+                format!("no budget, so its workload loses one pod each {}", Span(pause))
+            })
+        })
+    }
+}
+
+/// An unscheduled pod has no node to count against.
+fn key(scope: Scope, charge: &Charge) -> Option<&str> {
+    match scope {
+        Scope::Cluster => Some(""),
+        Scope::Node => Some(charge.node.as_str()).filter(|node| !node.is_empty()),
+        Scope::Namespace => Some(&charge.namespace),
+        Scope::Workload => Some(&charge.workload),
+    }
+}

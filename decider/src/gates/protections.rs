@@ -1,0 +1,111 @@
+//! The DefaultEvictor: pods that a profile never evicts.
+
+use reseat_proto::{
+    Pod, Time,
+    v1::{Cause, Phase},
+};
+
+use super::{Facts, Gate, keep_if, keep_until, obstacle};
+use crate::policy::{
+    Profile,
+    evictor::{SYSTEM_CRITICAL_PRIORITY, Threshold},
+    values::Span,
+};
+
+const EVICT: &str = "descheduler.alpha.kubernetes.io/evict";
+pub(crate) const PREFER_NO_EVICTION: &str = "descheduler.alpha.kubernetes.io/prefer-no-eviction";
+
+pub(crate) fn is_static(pod: &Pod) -> bool {
+    pod.annotation("kubernetes.io/config.mirror").is_some()
+        || pod.annotation("kubernetes.io/config.source").is_some_and(|source| source != "api")
+}
+
+pub(crate) fn is_daemon(pod: &Pod) -> bool {
+    pod.template.owners.iter().any(|owner| owner.kind == "DaemonSet")
+}
+
+/// Upstream's filter. The `evict` annotation lifts all of it, unless its value is `false`.
+pub(crate) fn unprotected(profile: &Profile, pod: &Pod, facts: &dyn Facts, now: Time) -> Gate {
+    keep_if(!pod.state.defect.is_empty(), Cause::Unreadable, || format!("unreadable: {}", pod.state.defect))?;
+    keep_if(pod.uid.is_empty(), Cause::Unreadable, || "it has no UID, so another pod of its name could be hit")?;
+    if pod.annotation(EVICT).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false")) {
+        return Ok(());
+    }
+    let (evictor, template) = (&profile.evictor, &*pod.template);
+    let opted_out = evictor.opt_out_is_mandatory && pod.annotation(PREFER_NO_EVICTION).is_some();
+    keep_if(opted_out, Cause::OptedOut, || "annotated prefer-no-eviction")?;
+    keep_if(is_static(pod), Cause::StaticPod, || "static pod")?;
+    keep_if(pod.state.terminating, Cause::Terminating, || "already terminating")?;
+    keep_if(
+        !evictor.labels.matches(&pod.labels),
+        Cause::NotSelected,
+        || "the DefaultEvictor's labelSelector leaves it out",
+    )?;
+    let is_freed = !evictor.failed_bare_pods && pod.state.phase() == Phase::Failed;
+    keep_if(template.owners.is_empty() && !is_freed, Cause::NoOwner, || "no owner")?;
+    keep_if(evictor.daemon_sets && is_daemon(pod), Cause::DaemonSet, || "DaemonSet pod")?;
+    if let Some((threshold, priority)) = evictor.priority.as_ref().zip(template.priority) {
+        let threshold = match threshold {
+            Threshold::Value(value) => Some(*value),
+            Threshold::Class(name) => facts.priority_class(name),
+        };
+        let threshold =
+            threshold.ok_or_else(|| obstacle(Cause::Unreadable, "the threshold's PriorityClass is missing"))?;
+        let threshold = threshold.min(SYSTEM_CRITICAL_PRIORITY);
+        keep_if(priority >= threshold, Cause::Priority, || format!("priority {priority} ≥ {threshold}"))?;
+    }
+    storage(profile, pod, facts)?;
+    keep_if(evictor.resource_claims && template.resource_claims, Cause::ResourceClaim, || "it has resource claims")?;
+    keep_if(evictor.unbudgeted && !facts.has_budget(), Cause::NoBudget, || "no disruption budget covers it")?;
+    if let ([owner], least @ 2..) = (template.owners.as_slice(), evictor.min_replicas) {
+        let replicas = facts.pods_of_owner(&owner.uid);
+        keep_if(replicas < least, Cause::MinReplicas, || format!("replicas {replicas} < minReplicas {least}"))?;
+    }
+    if let Some(least) = evictor.min_age {
+        let started = pod.started.ok_or_else(|| obstacle(Cause::MinPodAge, "not started, and minPodAge is set"))?;
+        keep_until(now, started + least, Cause::MinPodAge, || {
+            format!("age {} < minPodAge {}", Span(now.since(started)), Span(least))
+        })?;
+    }
+    Ok(())
+}
+
+fn storage(profile: &Profile, pod: &Pod, facts: &dyn Facts) -> Gate {
+    if profile.evictor.local_storage {
+        keep_if(pod.template.host_path, Cause::LocalStorage, || "local storage: a hostPath")?;
+        let ignored =
+            |name: &str| profile.additions.ignore_local_volumes.iter().flatten().any(|pattern| wildcard(pattern, name));
+        if let Some(name) = pod.template.empty_dirs.iter().find(|name| !ignored(name)) {
+            return Err(obstacle(Cause::LocalStorage, format!("local storage: emptyDir {name}")));
+        }
+    }
+    let Some(classes) = &profile.evictor.claims else { return Ok(()) };
+    pod.claims.iter().try_for_each(|name| {
+        keep_if(classes.is_empty(), Cause::VolumeClaim, || "it mounts a volume claim")?;
+        match facts.claim(name).and_then(|claim| claim.storage_class.as_ref()) {
+            Some(class) => {
+                keep_if(classes.contains(class), Cause::VolumeClaim, || format!("it mounts a claim of class {class}"))
+            }
+            None => Err(obstacle(Cause::VolumeClaim, format!("the class of its claim {name} is not known"))),
+        }
+    })
+}
+
+/// The half of upstream's pre-eviction filter that is not `nodeFit`. No annotation lifts it.
+pub(crate) fn namespace_selected(profile: &Profile, facts: &dyn Facts) -> Gate {
+    let selector = &profile.evictor.namespace_labels;
+    if selector.is_empty() {
+        return Ok(());
+    }
+    let labels =
+        facts.namespace_labels().ok_or_else(|| obstacle(Cause::Unreadable, "its namespace could not be read"))?;
+    keep_if(!selector.matches(labels), Cause::NotSelected, || "namespaceLabelSelector leaves its namespace out")
+}
+
+/// Whether `name` matches a pattern in which `*` stands for any text.
+fn wildcard(pattern: &str, name: &str) -> bool {
+    let Some((head, pattern)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, tail) = pattern.rsplit_once('*').unwrap_or(("", pattern));
+    let between = name.strip_prefix(head).and_then(|rest| rest.strip_suffix(tail));
+    between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
+}

@@ -1,0 +1,169 @@
+//! Inter-pod affinity, in both directions: the pod's own terms, and those that others hold.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use reseat_proto::v1::{PodAffinityTerm, Template};
+
+use super::{Scheduler, Set, World};
+use crate::{
+    cluster::{Cluster, CounterId, GroupId, NodeId, PodView, Working},
+    gates::Funnel,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Effect {
+    Requires,
+    Forbids,
+    /// Negative for anti-affinity.
+    Weighs(i64),
+}
+
+fn terms_of(template: &Template) -> impl Iterator<Item = (&PodAffinityTerm, Effect)> {
+    [(&template.pod_affinity, Effect::Requires, 1), (&template.pod_anti_affinity, Effect::Forbids, -1)]
+        .into_iter()
+        .filter_map(|(affinity, effect, sign)| Some((affinity.as_ref()?, effect, sign)))
+        .flat_map(|(affinity, effect, sign)| {
+            let preferred = affinity.preferred.iter().filter_map(move |weighted| {
+                Some((
+                    weighted.pod_affinity_term.as_ref()?,
+                    Effect::Weighs(sign * i64::from(weighted.weight.clamp(0, 100))),
+                ))
+            });
+            affinity.required.iter().map(move |term| (term, effect)).chain(preferred)
+        })
+}
+
+struct HeldTerm<'a> {
+    key: &'a str,
+    effect: Effect,
+    holders: Vec<PodView<'a>>,
+}
+
+/// The distinct terms that the cluster's pods hold, and whom they are about.
+pub(super) struct Terms<'a> {
+    all: Vec<HeldTerm<'a>>,
+    about: HashMap<GroupId, Vec<usize>>,
+}
+
+impl<'a> Terms<'a> {
+    pub(super) fn new(cluster: &Cluster<'a>) -> Self {
+        let mut terms = Self { all: Vec::new(), about: HashMap::default() };
+        let (mut distinct, mut by_template) = (HashMap::default(), HashMap::default());
+        let has_terms =
+            |pod: &&PodView<'_>| pod.template.pod_affinity.is_some() || pod.template.pod_anti_affinity.is_some();
+        for &pod in cluster.pods.iter().filter(has_terms) {
+            let held: &Vec<usize> = by_template.entry((Arc::as_ptr(&pod.template), pod.space)).or_insert_with(|| {
+                let held = terms_of(&pod.pod.template).map(|(term, effect)| {
+                    let key = term.topology_key.as_str();
+                    *distinct.entry((cluster.matcher(term, pod), key, effect)).or_insert_with_key(|(matcher, ..)| {
+                        let at = terms.all.len();
+                        cluster
+                            .groups_matching(matcher)
+                            .into_iter()
+                            .for_each(|group| terms.about.entry(group).or_default().push(at));
+                        terms.all.push(HeldTerm { key, effect, holders: Vec::new() });
+                        at
+                    })
+                });
+                held.collect()
+            });
+            held.iter().for_each(|&at| terms.all[at].holders.push(pod));
+        }
+        terms
+    }
+}
+
+impl<'a> Scheduler<'a> {
+    /// Counts the pods that match all of `terms`, by the topology `key`.
+    fn matching(
+        &mut self,
+        working: &Working<'a>,
+        pod: PodView<'a>,
+        terms: &[&'a PodAffinityTerm],
+        key: &'a str,
+    ) -> CounterId {
+        let matchers: Vec<_> = terms.iter().map(|term| working.cluster.matcher(term, pod)).collect();
+        self.census.count(working, Set::Matching(matchers.clone()), Some(key), |_| {
+            working
+                .cluster
+                .select(&matchers[0])
+                .filter(|&other| matchers[1..].iter().all(|matcher| matcher.matches(other)))
+        })
+    }
+
+    /// Counts the holders of each term that is about this pod.
+    fn about(&mut self, working: &Working<'a>, pod: PodView<'a>) -> Vec<(CounterId, Effect)> {
+        let counted = self.terms.about.get(&pod.group).into_iter().flatten().map(|&at| {
+            let term = &self.terms.all[at];
+            (
+                self.census.count(working, Set::Holding(at), Some(term.key), |_| term.holders.iter().copied()),
+                term.effect,
+            )
+        });
+        counted.collect()
+    }
+
+    pub(super) fn filter_by_affinity(
+        &mut self,
+        working: &Working<'a>,
+        pod: PodView<'a>,
+        world: World,
+        funnel: &mut Funnel,
+    ) {
+        let cluster = working.cluster;
+        let with =
+            |wanted| terms_of(&pod.pod.template).filter(move |(_, effect)| *effect == wanted).map(|(term, _)| term);
+        let required: Vec<_> = with(Effect::Requires).collect();
+        let counters: Vec<_> =
+            required.iter().map(|term| self.matching(working, pod, &required, &term.topology_key)).collect();
+        // The first pod of a group that wants to be together may go anywhere.
+        let is_first = counters.iter().all(|&counter| self.census[counter].total.of(world.roles()) == 0)
+            && required.iter().all(|term| cluster.matcher(term, pod).matches(pod));
+        for counter in counters {
+            let near = if is_first {
+                self.census[counter].topology.labelled.clone()
+            } else {
+                cluster.no_nodes().with(self.occupied(counter, world))
+            };
+            funnel.keep("pod affinity", &near);
+        }
+        for term in with(Effect::Forbids) {
+            let counter = self.matching(working, pod, &[term], &term.topology_key);
+            funnel.remove("pod anti-affinity", self.occupied(counter, world));
+        }
+        for (counter, _) in self.about(working, pod).into_iter().filter(|(_, effect)| *effect == Effect::Forbids) {
+            funnel.remove("other pods' anti-affinity", self.occupied(counter, world));
+        }
+    }
+
+    /// The raw score of each of `feasible`, unless all are alike.
+    pub(super) fn affinity_scores(
+        &mut self,
+        working: &Working<'a>,
+        pod: PodView<'a>,
+        world: World,
+        feasible: &[NodeId],
+    ) -> Option<Vec<i64>> {
+        let mut counters = self.about(working, pod);
+        for (term, effect) in terms_of(&pod.pod.template).filter(|(_, effect)| matches!(effect, Effect::Weighs(_))) {
+            counters.push((self.matching(working, pod, &[term], &term.topology_key), effect));
+        }
+        let mut scores = Vec::new();
+        for (counter, effect) in counters {
+            let weight = match effect {
+                Effect::Requires => 1,
+                Effect::Forbids => continue,
+                Effect::Weighs(weight) => weight,
+            };
+            scores.resize(working.cluster.nodes.len(), 0);
+            let counter = &self.census[counter];
+            for (&domain, count) in &counter.counts {
+                counter.topology.members[domain]
+                    .iter()
+                    .for_each(|&node| scores[node] += weight * i64::from(count.of(world.roles())));
+            }
+        }
+        (!scores.is_empty()).then(|| feasible.iter().map(|&node| scores[node]).collect())
+    }
+}

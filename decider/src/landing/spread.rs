@@ -1,0 +1,234 @@
+//! Topology spread: a pod's own constraints, or else the scheduler's defaults.
+
+use std::{cell::OnceCell, rc::Rc};
+
+use foldhash::HashMap;
+use reseat_proto::v1::SpreadConstraint;
+
+use super::{Scheduler, Set};
+use crate::{
+    cluster::{Cluster, CounterId, DomainId, Matcher, NamespaceId, NodeId, NodeSet, PodView, Topology, Working},
+    gates::Funnel,
+};
+
+const HOSTNAME: &str = "kubernetes.io/hostname";
+/// The soft constraints that a pod without any gets, as key and `maxSkew`.
+const DEFAULTS: [(&str, i32); 2] = [(HOSTNAME, 3), ("topology.kubernetes.io/zone", 5)];
+
+/// The pods of each controller, by namespace, kind and name.
+#[derive(Default)]
+pub(super) struct Siblings<'a>(OnceCell<HashMap<(NamespaceId, &'a str, &'a str), Vec<PodView<'a>>>>);
+
+impl<'a> Siblings<'a> {
+    fn key(pod: PodView<'a>) -> Option<(NamespaceId, &'a str, &'a str)> {
+        let owner = pod.pod.controller()?;
+        matches!(owner.kind.as_str(), "ReplicaSet" | "StatefulSet" | "ReplicationController").then_some((
+            pod.space,
+            &owner.kind,
+            &owner.name,
+        ))
+    }
+
+    fn of(&self, cluster: &Cluster<'a>, key: (NamespaceId, &'a str, &'a str)) -> impl Iterator<Item = PodView<'a>> {
+        let all = self.0.get_or_init(|| {
+            let mut all = HashMap::<_, Vec<_>>::default();
+            cluster
+                .pods
+                .iter()
+                .filter_map(|&pod| Some((Self::key(pod)?, pod)))
+                .for_each(|(key, pod)| all.entry(key).or_default().push(pod));
+            all
+        });
+        all.get(&key).into_iter().flatten().copied()
+    }
+}
+
+/// One constraint, with the pods that it counts in each domain.
+pub(super) struct Spread<'a> {
+    key: &'a str,
+    max_skew: i64,
+    topology: Rc<Topology<'a>>,
+    /// The nodes whose pods and domains count.
+    counted: NodeSet,
+    counts: HashMap<DomainId, i64>,
+    /// Whether it would count the pod itself.
+    counts_itself: bool,
+    extremes: OnceCell<Extremes>,
+}
+
+#[derive(Clone, Copy)]
+struct Extremes {
+    domains: usize,
+    fewest: i64,
+    most: i64,
+}
+
+impl Spread<'_> {
+    fn count(&self, domain: DomainId) -> i64 {
+        self.counts.get(&domain).copied().unwrap_or(0)
+    }
+
+    fn extremes(&self) -> Extremes {
+        *self.extremes.get_or_init(|| {
+            let domains = self
+                .topology
+                .members
+                .iter()
+                .filter(|nodes| nodes.iter().any(|&node| self.counted.contains(node)))
+                .count();
+            let fewest = self.counts.values().min().filter(|_| self.counts.len() == domains);
+            Extremes {
+                domains,
+                fewest: fewest.copied().unwrap_or(0),
+                most: self.counts.values().max().copied().unwrap_or(0),
+            }
+        })
+    }
+
+    /// The objection, if the move leaves the domains less even and beyond `maxSkew`. The counts
+    /// are without the moving pod.
+    pub(super) fn worsened_by_move(&self, from: NodeId, to: NodeId) -> Option<String> {
+        let (from, to) = (self.count(self.topology.domain(from)?), self.count(self.topology.domain(to)?));
+        let Extremes { fewest, most, .. } = self.extremes();
+        let is_worse = self.counts_itself && to > from && (to + 1 - fewest).max(most - from) > self.max_skew;
+        is_worse.then(|| format!("which worsens its spread over {}", self.key))
+    }
+}
+
+impl<'a> Scheduler<'a> {
+    fn spread(
+        &self,
+        cluster: &Cluster<'a>,
+        (key, max_skew): (&'a str, i32),
+        pods: Option<CounterId>,
+        counted: NodeSet,
+    ) -> Spread<'a> {
+        let (topology, mut counts) = (cluster.topology(key), HashMap::default());
+        for (node, count) in pods.into_iter().flat_map(|counter| &self.census[counter].counts) {
+            let node = NodeId::new(node.index());
+            if let Some(domain) = topology.domain(node).filter(|_| count.lasting() > 0 && counted.contains(node)) {
+                *counts.entry(domain).or_default() += i64::from(count.lasting());
+            }
+        }
+        Spread {
+            key,
+            max_skew: max_skew.into(),
+            topology,
+            counted,
+            counts,
+            counts_itself: true,
+            extremes: OnceCell::new(),
+        }
+    }
+
+    /// The pod's hard or its soft constraints. Only nodes with all of their keys count.
+    fn spreads(
+        &mut self,
+        working: &Working<'a>,
+        pod: PodView<'a>,
+        hard: bool,
+    ) -> (NodeSet, Vec<(&'a SpreadConstraint, Spread<'a>)>) {
+        let cluster = working.cluster;
+        let constraints = pod
+            .pod
+            .template
+            .spread_constraints
+            .iter()
+            .filter(|one| (one.when_unsatisfiable == "ScheduleAnyway") != hard);
+        let keyed = constraints
+            .clone()
+            .fold(cluster.no_nodes().inverted(), |nodes, one| nodes.and(&cluster.topology(&one.topology_key).labelled));
+        let spreads = constraints.map(|constraint| {
+            let matcher = Matcher::spreading(constraint, pod);
+            let counts_itself = matcher.matches(pod);
+            let pods = (!matcher.is_empty()).then(|| {
+                self.census.count(working, Set::Matching(vec![matcher.clone()]), None, |_| cluster.select(&matcher))
+            });
+            let counted = cluster.eligibility(&pod.pod.node_rules).counted_by(constraint, keyed.clone());
+            (
+                constraint,
+                Spread {
+                    counts_itself,
+                    ..self.spread(cluster, (&constraint.topology_key, constraint.max_skew), pods, counted)
+                },
+            )
+        });
+        let spreads = spreads.collect();
+        (keyed, spreads)
+    }
+
+    fn default_spreads(&mut self, working: &Working<'a>, pod: PodView<'a>) -> Vec<Spread<'a>> {
+        let cluster = working.cluster;
+        let Some(key @ (space, kind, name)) = Siblings::key(pod) else { return Vec::new() };
+        let pods =
+            self.census.count(working, Set::Controlled(space, kind, name), None, |_| self.siblings.of(cluster, key));
+        let selected = &cluster.eligibility(&pod.pod.node_rules).selected;
+        DEFAULTS.into_iter().map(|default| self.spread(cluster, default, Some(pods), selected.clone())).collect()
+    }
+
+    pub(super) fn own_spreads(&mut self, working: &Working<'a>, pod: PodView<'a>) -> Vec<Spread<'a>> {
+        [true, false]
+            .into_iter()
+            .flat_map(|hard| self.spreads(working, pod, hard).1)
+            .map(|(_, spread)| spread)
+            .collect()
+    }
+
+    pub(super) fn filter_by_spread(&mut self, working: &Working<'a>, pod: PodView<'a>, funnel: &mut Funnel) {
+        let (keyed, spreads) = self.spreads(working, pod, true);
+        funnel.keep("topology spread", &keyed);
+        for (constraint, spread) in spreads {
+            let Extremes { domains, fewest, .. } = spread.extremes();
+            let floor = if (domains as i64) < constraint.min_domains.into() { 0 } else { fewest };
+            let full = spread
+                .counts
+                .iter()
+                .filter(|&(_, count)| count + i64::from(spread.counts_itself) - floor > spread.max_skew);
+            funnel.remove("topology spread", full.flat_map(|(&domain, _)| &spread.topology.members[domain]).copied());
+        }
+    }
+
+    /// The raw score of each of `feasible`, where lower is better; negative for a node that lacks
+    /// one of the pod's own keys, and so is left out. `None` if the pod is not spread.
+    pub(super) fn spread_scores(
+        &mut self,
+        working: &Working<'a>,
+        pod: PodView<'a>,
+        feasible: &[NodeId],
+    ) -> Option<Vec<i64>> {
+        let (keyed, spreads) = if pod.template.spread_constraints.is_empty() {
+            (working.cluster.no_nodes().inverted(), self.default_spreads(working, pod))
+        } else {
+            let (keyed, spreads) = self.spreads(working, pod, false);
+            (keyed, spreads.into_iter().map(|(_, spread)| spread).collect())
+        };
+        if spreads.is_empty() {
+            return None;
+        }
+        let mut sums = vec![0.0; feasible.len()];
+        for spread in &spreads {
+            // The last slot stands for the nodes that lack the key, which count as one domain and score 0.
+            let unlabelled = spread.topology.values.len();
+            let slot = |node| spread.topology.domain(node).map_or(unlabelled, DomainId::index);
+            let scored = feasible.iter().copied().filter(|&node| keyed.contains(node));
+            let domains = if spread.key == HOSTNAME {
+                scored.count()
+            } else {
+                let mut seen = vec![false; unlabelled + 1];
+                scored.for_each(|node| seen[slot(node)] = true);
+                seen.into_iter().filter(|&seen| seen).count()
+            };
+            let (weight, base) = ((domains as f64 + 2.0).ln(), (spread.max_skew - 1).max(0) as f64);
+            let mut costs = vec![base; unlabelled + 1];
+            costs[unlabelled] = 0.0;
+            spread.counts.iter().for_each(|(&domain, &count)| costs[domain] = count as f64 * weight + base);
+            sums.iter_mut().zip(feasible).for_each(|(sum, &node)| *sum += costs[slot(node)]);
+        }
+        Some(
+            sums.into_iter()
+                .zip(feasible)
+                .map(|(sum, &node)| if keyed.contains(node) { (sum + 0.5).min(1e15) as i64 } else { -1 })
+                .collect(),
+        )
+    }
+}

@@ -1,0 +1,288 @@
+//! What a strategy works with. It reads the cluster, and offers pods one at a time.
+//!
+//! Each offer meets the gates in one order: protections, the strategy's own reservation,
+//! eviction in flight or backing off, limits and safeguards, budgets, `nodeFit`, landing. A pod
+//! that passes is committed to the working copy. One that fails is recorded with the reason.
+
+mod books;
+mod offer;
+mod session;
+
+use std::{cell::OnceCell, str::FromStr};
+
+pub(crate) use offer::{Offer, Verdict, Want};
+use reseat_proto::{
+    Time,
+    v1::{Cause, Charge, Eviction, Landing, NodeFinding, Obstacle},
+};
+use session::Commit;
+pub(crate) use session::Session;
+
+use crate::{
+    cluster::{Cluster, NodeId, NodeSet, PodView, Working},
+    gates::{self, Gate, NodeFit, keep_if, keep_until, obstacle},
+    landing::Settings,
+    policy::{Profile, additions::lasting},
+    strategies::Plugin,
+};
+
+pub(crate) struct Planner<'p, 'a> {
+    session: &'p mut Session<'a>,
+    profile: &'a Profile,
+    plugin: &'static Plugin,
+    selected: NodeSet,
+    ready: NodeSet,
+    node_fit: Option<NodeFit<'a>>,
+    open: OnceCell<Gate>,
+}
+
+/// The verdicts of upstream's two filters on a pod, at some moment before its offer.
+struct Screening {
+    protections: Gate,
+    node_fit: Option<Gate>,
+}
+
+impl<'p, 'a> Planner<'p, 'a> {
+    fn new(session: &'p mut Session<'a>, profile: &'a Profile, plugin: &'static Plugin) -> Self {
+        let (cluster, evictor) = (session.cluster, &profile.evictor);
+        let selected = cluster.nodes_where(|node| session.policy.selects_node(profile, node));
+        let ready = cluster.nodes_where(|node| !node.unready);
+        let node_fit = evictor.node_fit.then(|| {
+            let named = cluster
+                .nodes_where(|node| evictor.fit_nodes.as_ref().is_some_and(|nodes| nodes.matches(node.labels())));
+            NodeFit::new(named.and(&ready), "fits no other node")
+        });
+        Self { session, profile, plugin, ready: ready.and(&selected), selected, node_fit, open: OnceCell::new() }
+    }
+
+    pub(crate) fn cluster(&self) -> &'a Cluster<'a> {
+        self.session.cluster
+    }
+
+    pub(crate) fn working(&self) -> &Working<'a> {
+        &self.session.working
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.session.now
+    }
+
+    /// The ready nodes that the policy and the profile select, cordoned ones included.
+    pub(crate) fn nodes(&self) -> &NodeSet {
+        &self.ready
+    }
+
+    /// The same, with the unready ones.
+    pub(crate) fn selected_nodes(&self) -> &NodeSet {
+        &self.selected
+    }
+
+    /// Whether a pod is on one of [`Self::nodes`], and not evicted.
+    pub(crate) fn sees(&self, pod: PodView<'a>) -> bool {
+        pod.at.is_some_and(|node| self.ready.contains(node)) && !self.working().is_evicted(pod)
+    }
+
+    /// The pods that it sees, finished ones included, by namespace and name.
+    pub(crate) fn all_pods(&self) -> impl Iterator<Item = PodView<'a>> {
+        self.cluster().pods.iter().copied().filter(|&pod| self.sees(pod))
+    }
+
+    /// The pods that it sees and that have not finished.
+    pub(crate) fn pods(&self) -> impl Iterator<Item = PodView<'a>> {
+        self.all_pods().filter(|pod| !pod.terminal)
+    }
+
+    /// The pods of one node that have not finished, and are not evicted.
+    pub(crate) fn pods_on(&self, node: NodeId) -> Vec<PodView<'a>> {
+        self.cluster().pods_on(node).filter(|&pod| !pod.terminal && !self.working().is_evicted(pod)).collect()
+    }
+
+    pub(crate) fn requires_landing(&self) -> bool {
+        self.profile.additions.requires_landing()
+    }
+
+    /// Whether the caller has gone, so that a long loop may as well stop.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.session.observer.has_left()
+    }
+
+    /// The nodes that an earlier plan of this interval took a pod from.
+    pub(crate) fn recently_relieved(&self) -> NodeSet {
+        let charges =
+            self.session.context.history.charges.iter().filter(|charge| charge.this_interval || charge.in_flight);
+        self.cluster().no_nodes().with(charges.filter_map(|charge| self.cluster().node_id(&charge.node)))
+    }
+
+    /// Whether no protection covers the pod: upstream's `Filter`.
+    pub(crate) fn is_evictable(&self, pod: PodView<'a>) -> bool {
+        gates::unprotected(self.profile, &pod, &self.session.facts(pod), self.now()).is_ok()
+    }
+
+    /// Whether it passes upstream's `PreEvictionFilter` too.
+    pub(crate) fn is_movable(&mut self, pod: PodView<'a>) -> bool {
+        self.protections(pod).is_ok() && self.fits(pod).is_ok()
+    }
+
+    /// When a plan first saw the pod break this strategy's `rule`, without a break since.
+    pub(crate) fn since(&mut self, pod: PodView<'a>, rule: &str) -> Time {
+        self.session.carry.since(&pod.uid, &[&self.profile.name, self.plugin.name, rule], self.session.now)
+    }
+
+    /// A pod's own setting. One that is not `valid` is warned of, and counts as absent.
+    pub(crate) fn annotation<T: FromStr>(
+        &mut self,
+        pod: PodView<'a>,
+        key: &str,
+        valid: fn(&T) -> bool,
+        expected: &str,
+    ) -> Option<T> {
+        let text = pod.pod.annotation(key)?;
+        let value = text.trim().parse().ok().filter(valid);
+        if value.is_none() {
+            self.warn(format_args!("pod {}: {key} {text:?} is ignored: expected {expected}", pod.to_ref()));
+        }
+        value
+    }
+
+    pub(crate) fn warn(&mut self, warning: impl std::fmt::Display) {
+        self.session.warn(format!("{}: {warning}", self.plugin.name));
+    }
+
+    /// Says why the strategy has nothing against a pod, if that pod is being explained.
+    pub(crate) fn note(&mut self, pod: PodView<'a>, note: impl FnOnce() -> String) {
+        if let Some((_, notes)) = self.session.subject.as_mut().filter(|(subject, _)| *subject == pod.id) {
+            notes.push(format!("{}: {}", self.plugin.name, note()));
+        }
+    }
+
+    /// Reports on nodes, if the plan is a detailed one.
+    pub(crate) fn report(&mut self, findings: impl Iterator<Item = NodeFinding>) {
+        let signed =
+            |finding| NodeFinding { profile: self.profile.name.clone(), strategy: self.plugin.name.into(), ..finding };
+        if self.session.context.detailed {
+            self.session.findings.extend(findings.map(signed));
+        }
+    }
+
+    pub(crate) fn offer(&mut self, offer: Offer<'a>, want: Want<'_, 'a>) -> Verdict {
+        let screening = Screening { protections: self.protections(offer.pod), node_fit: None };
+        self.decide(offer, screening, want)
+    }
+
+    /// Offers pods in this order, but judges protections and `nodeFit` before the first is
+    /// evicted, as upstream does when it lists the pods that it will evict.
+    pub(crate) fn offer_all(&mut self, offers: Vec<Offer<'a>>, want: Want<'_, 'a>) {
+        let screen = |offer: &Offer<'a>| {
+            let protections = self.protections(offer.pod);
+            let is_wanted = protections.is_ok() && offer.reservation.is_ok() && !self.is_abandoned();
+            Screening { node_fit: is_wanted.then(|| self.fits(offer.pod)), protections }
+        };
+        let screenings: Vec<_> = offers.iter().map(screen).collect();
+        for (offer, screening) in offers.into_iter().zip(screenings) {
+            self.decide(offer, screening, want);
+        }
+    }
+
+    /// The same, node by node.
+    pub(crate) fn offer_by_node(&mut self, offers: Vec<Offer<'a>>, want: Want<'_, 'a>) {
+        Offer::by_node(offers).into_iter().for_each(|batch| self.offer_all(batch, want));
+    }
+
+    /// Runs `attempt`, and takes back its evictions if it fails with a reason.
+    pub(crate) fn all_or_nothing(
+        &mut self,
+        attempt: impl FnOnce(&mut Self) -> Result<(), String>,
+    ) -> Result<(), String> {
+        let before = self.session.commits.len();
+        attempt(self).inspect_err(|reason| self.session.revoke(before, &obstacle(Cause::AllOrNothing, reason)))
+    }
+
+    fn protections(&self, pod: PodView<'a>) -> Gate {
+        let facts = self.session.facts(pod);
+        if !pod.at.is_some_and(|node| self.selected.contains(node)) {
+            self.session.policy.node_selected(self.profile, &pod, &facts)?;
+        }
+        gates::unprotected(self.profile, &pod, &facts, self.now())?;
+        gates::namespace_selected(self.profile, &facts)
+    }
+
+    fn fits(&mut self, pod: PodView<'a>) -> Gate {
+        self.node_fit.as_mut().map_or(Ok(()), |node_fit| node_fit.elsewhere(&self.session.working, pod))
+    }
+
+    fn decide(&mut self, offer: Offer<'a>, screening: Screening, want: Want<'_, 'a>) -> Verdict {
+        if self.is_abandoned() {
+            return Verdict::Kept(Cause::Paused);
+        }
+        let Offer { pod, mut motive, reservation } = offer;
+        (motive.profile, motive.strategy) = (self.profile.name.clone(), self.plugin.name.into());
+        gates::misread_opt_out(self.profile, &pod).into_iter().for_each(|warning| self.session.warn(warning));
+
+        let passed = screening.protections.and(reservation).and_then(|()| {
+            let charge = self.within_limits(pod)?;
+            self.session.budgets.admit(pod)?;
+            screening.node_fit.unwrap_or_else(|| self.fits(pod))?;
+            Ok((charge, self.land(pod, want)?))
+        });
+        match passed {
+            Ok((charge, landing)) => {
+                let verdict = Verdict::Evicted {
+                    landing: landing.as_ref().and_then(|landing| self.cluster().node_id(&landing.node)),
+                };
+                let eviction = Eviction {
+                    pod: Some(pod.to_ref()),
+                    motive: Some(motive),
+                    workload: pod.workload().to_string(),
+                    budget: self.session.budgets.of(pod).map(|budget| budget.name.clone()).unwrap_or_default(),
+                    landing,
+                    must_move: matches!(want, Want::Elsewhere(_) | Want::Balanced(_)),
+                    dry_run: self.profile.additions.dry_run,
+                };
+                self.session.commit(Commit { pod, eviction, charge });
+                verdict
+            }
+            Err(obstacle) => {
+                let verdict = Verdict::from(&obstacle);
+                self.session.keep(pod, Some(motive), obstacle);
+                verdict
+            }
+        }
+    }
+
+    fn within_limits(&self, pod: PodView<'a>) -> Result<Charge, Obstacle> {
+        let (session, profile, now) = (&*self.session, self.profile, self.now());
+        let facts = session.facts(pod);
+        keep_if(session.working.is_evicted(pod), Cause::InFlight, || "its eviction is under way")?;
+        keep_if(session.backing_off.contains(&*pod.uid), Cause::BackingOff, || "its last eviction was refused")?;
+        session
+            .context
+            .history
+            .paused
+            .iter()
+            .try_for_each(|reason| Err(obstacle(Cause::Paused, format!("paused: {reason}"))))?;
+        self.open.get_or_init(|| gates::cluster_is_open(session.policy, profile, &facts, now)).clone()?;
+        let mut charge = gates::charge(profile, &pod, &facts, now);
+        charge.background &= !session.context.history.ignore_background;
+        session.tally.admit(session.policy, profile, &charge, now)?;
+        if let Some(&until) = session.cooldowns.get(&(&charge.workload, self.plugin.name)) {
+            let kept = keep_until(now, until, Cause::Cooldown, || {
+                format!("its workload's last move did not help; cooling down until {until}")
+            });
+            // Without `cooldown`, one lasts until the next interval, which plans anyway.
+            kept.map_err(|kept| Obstacle {
+                retry_at: kept.retry_at.filter(|_| lasting(profile.additions.cooldown).is_some()),
+                ..kept
+            })?;
+        }
+        gates::workload_can_spare(profile, self.plugin, &pod, &facts, now)?;
+        Ok(charge)
+    }
+
+    /// Evicts the pod from the working copy, unless landing is required and goes wrong.
+    fn land(&mut self, pod: PodView<'a>, want: Want<'_, 'a>) -> Result<Option<Landing>, Obstacle> {
+        let Session { working, scheduler, .. } = &mut *self.session;
+        working.evict(pod);
+        let Some(scheduler) = scheduler else { return Ok(None) };
+        scheduler.land(working, pod, want, Settings::of(self.profile)).inspect_err(|_| working.restore(pod))
+    }
+}

@@ -1,0 +1,175 @@
+//! Loads a `descheduler/v1alpha2` policy. It accepts exactly what upstream's loader accepts,
+//! plus reseat's own plugins and the `reseat:` key, and says where anything is amiss.
+
+pub(crate) mod additions;
+pub(crate) mod evictor;
+mod file;
+pub(crate) mod hints;
+mod needs;
+mod place;
+mod profile;
+mod schema;
+pub(crate) mod selector;
+pub(crate) mod values;
+mod window;
+mod yaml;
+
+use std::{cell::RefCell, io, io::Read};
+
+pub use needs::{Conduct, Needs, Prometheus};
+pub(crate) use place::Place;
+pub(crate) use profile::{Profile, Step};
+use reseat_proto::v1::Diagnostic;
+pub use schema::schema;
+use sha2::{Digest, Sha256};
+
+use self::{additions::Additions, file::PolicyFile, selector::NodeSelector};
+
+const EVICTOR: &str = "DefaultEvictor";
+
+/// A valid policy.
+#[derive(Debug)]
+pub struct Policy {
+    text: String,
+    hash: String,
+    warnings: Vec<Diagnostic>,
+    pub(crate) profiles: Vec<Profile>,
+    pub(crate) node_selector: NodeSelector,
+    pub(crate) max_total: Option<u64>,
+    pub(crate) max_per_node: Option<u64>,
+    pub(crate) max_per_namespace: Option<u64>,
+    pub(crate) additions: Additions,
+    grace_period: Option<i64>,
+    failure_events: bool,
+    prometheus: Option<Prometheus>,
+}
+
+/// The metrics providers that a policy declares.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Providers {
+    pub(crate) kubernetes: bool,
+    pub(crate) prometheus: bool,
+}
+
+impl Policy {
+    /// Reads a policy's text, and stops just past the size that [`Policy::parse`] refuses.
+    pub fn read_text(input: impl Read) -> io::Result<String> {
+        io::read_to_string(input.take(yaml::MAX_BYTES as u64 + 4))
+    }
+
+    /// Loads a policy, given by itself or in a ConfigMap among other manifests.
+    pub fn parse(text: &str) -> Result<Self, Diagnostic> {
+        let (document, warning) = yaml::find_policy(text)?;
+        let warnings = RefCell::new(Vec::from_iter(warning));
+        let root = Place::root(&document, &warnings);
+        check_header(&root)?;
+        let mut file: PolicyFile = root.read()?;
+        file.reseat.check_top_level(&root.get("reseat"))?;
+        let (providers, prometheus) = providers(&file, &root)?;
+
+        let profiles = std::mem::take(&mut file.profiles).into_iter().enumerate();
+        let profiles = profiles
+            .map(|(at, profile)| Profile::load(profile, &root.get("profiles").item(at), &file.reseat, providers));
+        let profiles = profiles.collect::<Result<Vec<_>, _>>()?;
+        if profiles.is_empty() {
+            root.warn("this policy has no profile, so it evicts nothing: add one under `profiles`");
+        }
+        if file.grace_period_seconds.is_some_and(|seconds| seconds < 0) {
+            root.get("gracePeriodSeconds")
+                .warn("the API server takes a negative grace period as 1 second: remove it to keep each pod's own");
+        }
+        let mut warnings = warnings.take();
+        warnings.sort_by_key(|warning| warning.line);
+        Ok(Self {
+            text: text.into(),
+            hash: Sha256::digest(text)[..6].iter().map(|byte| format!("{byte:02x}")).collect(),
+            warnings,
+            profiles,
+            node_selector: file.node_selector,
+            max_total: file.max_no_of_pods_to_evict_total,
+            max_per_node: file.max_no_of_pods_to_evict_per_node,
+            max_per_namespace: file.max_no_of_pods_to_evict_per_namespace,
+            additions: file.reseat,
+            grace_period: file.grace_period_seconds,
+            failure_events: file.eviction_failure_event_notification,
+            prometheus,
+        })
+    }
+
+    /// The policy in `text` as plain JSON, of any version and unchecked.
+    pub fn extract(text: &str) -> Result<serde_json::Value, Diagnostic> {
+        Ok(yaml::find_policy(text)?.0.node.to_json())
+    }
+
+    /// The text that it was loaded from.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The first twelve hex digits of the text's SHA-256.
+    pub fn hash(&self) -> &str {
+        &self.hash
+    }
+
+    /// What is probably a mistake, though upstream would load it.
+    pub fn warnings(&self) -> &[Diagnostic] {
+        &self.warnings
+    }
+
+    /// The name of each profile, and the plugins that it runs.
+    pub fn outline(&self) -> impl Iterator<Item = (&str, Vec<&'static str>)> {
+        let plugins = |profile: &Profile| profile.steps.iter().map(|step| step.plugin.name).collect();
+        self.profiles.iter().map(move |profile| (profile.name.as_str(), plugins(profile)))
+    }
+}
+
+fn check_header(root: &Place<'_>) -> Result<(), Diagnostic> {
+    let (version, kind) = (root.get("apiVersion"), root.get("kind"));
+    match version.read::<String>()?.as_str() {
+        "" | "descheduler/v1alpha2" => {}
+        "descheduler/v1alpha1" => {
+            return Err(
+                version.error("v1alpha1 is no longer read: `reseat convert --policy FILE` rewrites it as v1alpha2")
+            );
+        }
+        other => return Err(version.error(format_args!("unknown version {other:?}: write descheduler/v1alpha2"))),
+    }
+    let fix = match root.get("deschedulerPolicy").is_set() {
+        true => "these are Helm values, so give what is under `deschedulerPolicy`, or the output of `helm template`",
+        false => "write DeschedulerPolicy",
+    };
+    let name: String = kind.read()?;
+    kind.require(matches!(name.as_str(), "" | "DeschedulerPolicy"), format_args!("unknown kind {name:?}: {fix}"))
+}
+
+fn providers(file: &PolicyFile, root: &Place<'_>) -> Result<(Providers, Option<Prometheus>), Diagnostic> {
+    const SOURCES: [&str; 2] = ["KubernetesMetrics", "Prometheus"];
+    let (mut kubernetes, mut prometheus) = (file.metrics_collector.enabled, None);
+    let mut seen = foldhash::HashSet::default();
+    for (at, provider) in file.metrics_providers.iter().enumerate() {
+        let (place, source) = (root.get("metricsProviders").item(at), provider.source.as_str());
+        place.require(seen.insert(source), format_args!("{source:?} is listed twice: remove one"))?;
+        if source == "KubernetesMetrics" {
+            place.require(!kubernetes, "this conflicts with the deprecated `metricsCollector`: remove that")?;
+            kubernetes = true;
+        } else if source == "Prometheus" {
+            let url = &provider.prometheus.url;
+            let is_url = url.parse::<http::Uri>().is_ok();
+            place
+                .get("prometheus.url")
+                .require(is_url, format_args!("{url:?} is not a URL like https://prometheus:9090"))?;
+            let secret = provider.prometheus.auth_token.as_ref().map(|token| &token.secret_reference);
+            let named = secret.is_none_or(|secret| !secret.namespace.is_empty() && !secret.name.is_empty());
+            place
+                .get("prometheus.authToken")
+                .require(named, "this needs `secretReference` with a `namespace` and a `name`")?;
+            let secret = secret.map(|secret| (secret.namespace.clone(), secret.name.clone()));
+            prometheus = Some(Prometheus { url: url.clone(), secret });
+        } else {
+            place
+                .get("source")
+                .warn(format_args!("unknown source {source:?} is ignored: {}", hints::choose(source, &SOURCES)));
+        }
+    }
+    Ok((Providers { kubernetes, prometheus: prometheus.is_some() }, prometheus))
+}

@@ -1,0 +1,118 @@
+//! What a policy asks of whoever gathers its snapshots and carries out its plans.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use reseat_proto::v1::Kind;
+
+use super::{
+    Policy,
+    additions::{Trigger, lasting},
+    evictor::Threshold,
+};
+
+/// The kinds that landing reads beside pods and nodes.
+const FOR_LANDING: [Kind; 5] =
+    [Kind::Namespace, Kind::PersistentVolumeClaim, Kind::PersistentVolume, Kind::CsiNode, Kind::VolumeAttachment];
+
+/// What must be read from a cluster to plan for it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Needs {
+    /// Kinds that the policy's rules read.
+    pub kinds: BTreeSet<Kind>,
+    /// Kinds that only predictions read. Without them, pods that depend on one are kept.
+    pub optional_kinds: BTreeSet<Kind>,
+    /// Prometheus queries.
+    pub queries: BTreeSet<String>,
+    /// Whether a change to the labels of a node or a pod calls for a new plan.
+    pub labels: bool,
+}
+
+impl Needs {
+    /// Adds what another policy needs.
+    pub fn extend(&mut self, other: Self) {
+        self.kinds.extend(other.kinds);
+        self.optional_kinds.extend(other.optional_kinds);
+        self.queries.extend(other.queries);
+        self.labels |= other.labels;
+    }
+}
+
+/// Where to send Prometheus queries.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Prometheus {
+    /// The server's base URL.
+    pub url: String,
+    /// The namespace and name of the Secret that holds the token.
+    pub secret: Option<(String, String)>,
+}
+
+/// The settings that concern carrying a plan out.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Conduct {
+    /// `gracePeriodSeconds`.
+    pub grace_period: Option<i64>,
+    /// `evictionFailureEventNotification`.
+    pub failure_events: bool,
+    /// With the `NodeChanged` trigger: how long nodes must be quiet first.
+    pub on_node_change: Option<Duration>,
+    /// Whether the `BudgetFreed` trigger is on.
+    pub on_budget_freed: bool,
+    /// `background.assumedTimeout`.
+    pub assumed_timeout: Duration,
+    /// `background.messages`.
+    pub background_messages: Vec<String>,
+    /// `background.maxDuration`.
+    pub max_background: Option<Duration>,
+    /// How long an eviction goes on counting against a rate limit or a pause.
+    pub memory: Duration,
+    /// A key that is set, and that only works with durable state.
+    pub durable_key: Option<&'static str>,
+}
+
+impl Policy {
+    /// What its plans read. `detailed` plans predict landings whether or not that is required.
+    pub fn needs(&self, detailed: bool) -> Needs {
+        let mut needs = Needs { kinds: [Kind::Node, Kind::Pod, Kind::PodDisruptionBudget].into(), ..Needs::default() };
+        for profile in &self.profiles {
+            let evictor = &profile.evictor;
+            needs.kinds.extend(matches!(evictor.priority, Some(Threshold::Class(_))).then_some(Kind::PriorityClass));
+            needs.kinds.extend((!evictor.namespace_labels.is_empty()).then_some(Kind::Namespace));
+            needs.kinds.extend(evictor.claims.iter().flatten().map(|_| Kind::PersistentVolumeClaim));
+            if detailed || profile.additions.requires_landing() {
+                needs.optional_kinds.extend(FOR_LANDING);
+            }
+            profile.steps.iter().for_each(|step| step.strategy.needs(&mut needs));
+        }
+        needs.optional_kinds = &needs.optional_kinds - &needs.kinds;
+        needs
+    }
+
+    /// Its Prometheus provider.
+    pub fn prometheus(&self) -> Option<&Prometheus> {
+        self.prometheus.as_ref()
+    }
+
+    /// How its plans are to be carried out.
+    pub fn conduct(&self) -> Conduct {
+        let top = &self.additions;
+        let profiles = || self.profiles.iter().map(|profile| &profile.additions);
+        let pause = profiles().filter_map(|additions| lasting(additions.pause_without_budget)).max();
+        let rate = top.rate_limits.iter().map(|limit| limit.per.0).max();
+        let cooldown = profiles().find_map(|additions| lasting(additions.cooldown));
+        let durable = [("rateLimits", rate), ("pauseWithoutBudget", pause), ("cooldown", cooldown)];
+        Conduct {
+            grace_period: self.grace_period,
+            failure_events: self.failure_events,
+            on_node_change: top.triggers.contains(&Trigger::NodeChanged).then(|| top.settle.unwrap_or_default().0),
+            on_budget_freed: top.triggers.contains(&Trigger::BudgetFreed),
+            assumed_timeout: top.background.assumed_timeout.0,
+            background_messages: top.background.messages.clone(),
+            max_background: lasting(top.background.max_duration),
+            memory: rate.max(pause).unwrap_or_default(),
+            durable_key: durable.into_iter().find_map(|(key, length)| length.map(|_| key)),
+        }
+    }
+}

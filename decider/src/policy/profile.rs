@@ -1,0 +1,103 @@
+//! One profile: its protections, its safeguards, and the strategies that it runs.
+
+use std::sync::Arc;
+
+use reseat_proto::v1::Diagnostic;
+
+use super::{EVICTOR, Place, Providers, additions::Additions, evictor::Evictor, file::ProfileFile, hints};
+use crate::strategies::{PLUGINS, Plugin, Point, Strategy};
+
+#[derive(Debug)]
+pub(crate) struct Profile {
+    pub(crate) name: String,
+    pub(crate) evictor: Evictor,
+    /// Its own `reseat:` keys, and those that it inherits.
+    pub(crate) additions: Additions,
+    pub(crate) steps: Vec<Step>,
+}
+
+/// A plugin with its arguments.
+#[derive(Debug, Clone)]
+pub(crate) struct Step {
+    pub(crate) plugin: &'static Plugin,
+    pub(crate) strategy: Arc<dyn Strategy>,
+}
+
+impl Profile {
+    pub(super) fn load(
+        file: ProfileFile,
+        place: &Place<'_>,
+        top: &Additions,
+        providers: Providers,
+    ) -> Result<Self, Diagnostic> {
+        let (mut evictor, mut configured) = (None, Vec::<(Step, Place<'_>)>::new());
+        let configs = place.get("pluginConfig");
+        for (at, config) in file.plugin_config.iter().enumerate() {
+            let (entry, args) = (configs.item(at), configs.item(at).get("args"));
+            let is_first = if config.name == EVICTOR {
+                let read = Evictor::read(&args)?;
+                evictor.is_none().then(|| evictor = Some(read))
+            } else {
+                let plugin = plugin(&config.name, &entry.get("name"))?;
+                let step = Step { plugin, strategy: (plugin.load)(&args, providers)? };
+                let is_new = configured.iter().all(|(other, _)| other.plugin.name != plugin.name);
+                is_new.then(|| configured.push((step, entry.clone())))
+            };
+            if is_first.is_none() {
+                entry
+                    .warn(format_args!("ignored, because only the first entry for {} counts: merge them", config.name));
+            }
+        }
+
+        let plugins = &file.plugins;
+        let mut steps = Vec::new();
+        for (point, set) in [(Point::Deschedule, &plugins.deschedule), (Point::Balance, &plugins.balance)] {
+            let list = place.get("plugins").get(point.key());
+            for (at, name) in set.enabled.iter().enumerate() {
+                let item = list.get("enabled").item(at);
+                item.require(name != EVICTOR, "the DefaultEvictor is a filter, and always on: remove it here")?;
+                let home = plugin(name, &item)?.point;
+                item.require(home == point, format_args!("{name} is a {0} plugin: enable it under `{0}`", home.key()))?;
+                let found = configured.iter().find(|(step, _)| step.plugin.name == name);
+                let missing =
+                    || item.error(format_args!("{name} is not configured: add `- name: {name}` to `pluginConfig`"));
+                steps.push(found.ok_or_else(missing)?.0.clone());
+                if set.disabled.contains(name) {
+                    item.warn(format_args!(
+                        "{name} runs although `disabled` lists it: remove it from `enabled` to stop it"
+                    ));
+                }
+            }
+        }
+        for (key, set) in [("filter", &plugins.filter), ("preevictionfilter", &plugins.preevictionfilter)] {
+            if let Some(at) = set.enabled.iter().position(|name| name != EVICTOR) {
+                let item = place.get("plugins").get(key).get("enabled").item(at);
+                let home = plugin(&set.enabled[at], &item)?.point.key();
+                return Err(item.error(format_args!("{} is not a filter: enable it under `{home}`", set.enabled[at])));
+            }
+        }
+        for (unused, entry) in
+            configured.iter().filter(|(step, _)| steps.iter().all(|on| on.plugin.name != step.plugin.name))
+        {
+            let Plugin { name, point, .. } = unused.plugin;
+            entry.warn(format_args!(
+                "{name} is configured but does not run: add it to `plugins.{}.enabled`",
+                point.key()
+            ));
+        }
+
+        Ok(Self {
+            name: file.name,
+            evictor: evictor.map_or_else(|| Evictor::read(&configs.get(EVICTOR)), Ok)?,
+            additions: file.reseat.inheriting(top, &place.get("reseat"))?,
+            steps,
+        })
+    }
+}
+
+fn plugin(name: &str, place: &Place<'_>) -> Result<&'static Plugin, Diagnostic> {
+    PLUGINS.iter().find(|plugin| plugin.name == name).ok_or_else(|| {
+        let known: Vec<_> = PLUGINS.iter().map(|plugin| plugin.name).chain([EVICTOR]).collect();
+        place.error(format_args!("unknown plugin {name:?}: {}", hints::choose(name, &known)))
+    })
+}

@@ -1,0 +1,55 @@
+//! The JSON Schema of a policy, for editors. It is generated from the types that read policies.
+
+use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use serde_json::{Value, json};
+
+use super::{
+    EVICTOR,
+    evictor::EvictorArgs,
+    file::{PluginConfig, PolicyFile},
+};
+use crate::strategies::{PLUGINS, Point};
+
+/// A generator that writes nested types in place.
+pub(super) fn inline() -> SchemaGenerator {
+    SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator()
+}
+
+/// The JSON Schema (draft 7) of a policy.
+pub fn schema() -> Value {
+    let mut schema = inline().into_root_schema_for::<PolicyFile>().to_value();
+    schema["title"] = "reseat policy".into();
+    let profile = &mut schema["properties"]["profiles"]["items"]["properties"];
+    for point in [Point::Deschedule, Point::Balance] {
+        let names: Vec<_> = PLUGINS.iter().filter(|plugin| plugin.point == point).map(|plugin| plugin.name).collect();
+        profile["plugins"]["properties"][point.key()]["properties"]["enabled"]["items"] = json!({"enum": names});
+    }
+
+    let arguments = PLUGINS.iter().map(|plugin| (plugin.name, (plugin.schema)(&mut inline())));
+    let arguments: Vec<_> = arguments.chain([(EVICTOR, EvictorArgs::json_schema(&mut inline()))]).collect();
+    let mut config = PluginConfig::json_schema(&mut inline()).to_value();
+    config["properties"]["name"] = json!({"enum": arguments.iter().map(|(name, _)| name).collect::<Vec<_>>()});
+    let by_name =
+        |(name, args)| json!({"if": {"properties": {"name": {"const": name}}}, "then": {"properties": {"args": args}}});
+    config["allOf"] = arguments.into_iter().map(by_name).collect();
+    profile["pluginConfig"]["items"] = config;
+    close(&mut schema);
+    schema
+}
+
+/// Has editors flag unknown keys, and accept an empty value wherever a map or a list may stand.
+fn close(schema: &mut Value) {
+    match schema {
+        Value::Object(map) => {
+            if map.contains_key("type") && map.contains_key("properties") {
+                map.insert("additionalProperties".into(), false.into());
+            }
+            if let Some(kind) = map.get_mut("type").filter(|kind| **kind == "object" || **kind == "array") {
+                *kind = json!([kind.take(), "null"]);
+            }
+            map.values_mut().for_each(close);
+        }
+        Value::Array(items) => items.iter_mut().for_each(close),
+        _ => {}
+    }
+}

@@ -1,0 +1,92 @@
+//! Offers pods whose own required anti-affinity matches a neighbour, lowest priority first.
+//! An evicted pod stops counting, so one pod of a clash stays.
+
+use reseat_proto::Pod;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Plugin, Point, Strategy, shared};
+use crate::{
+    cluster::{Census, Matcher, PodView},
+    planner::{Offer, Planner, Want},
+    policy::selector::{LabelSelector, NameFilter},
+};
+
+pub(super) const PLUGIN: Plugin =
+    Plugin::new::<AntiAffinity>("RemovePodsViolatingInterPodAntiAffinity", Point::Deschedule);
+
+/// As upstream has it, pods that these leave out are no neighbours either.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct AntiAffinity {
+    namespaces: NameFilter,
+    label_selector: LabelSelector,
+}
+
+impl AntiAffinity {
+    fn clash<'a>(
+        &self,
+        planner: &Planner<'_, 'a>,
+        census: &mut Census<'a, Matcher<'a>>,
+        pod: PodView<'a>,
+    ) -> Option<Offer<'a>> {
+        let (cluster, node) = (planner.cluster(), pod.at?);
+        pod.pod.template.pod_anti_affinity.as_ref()?.required.iter().find_map(|term| {
+            let matcher = cluster.upstream_matcher(term, pod);
+            let itself = i32::from(matcher.matches(pod));
+            // On a node without the label, only the pods of that node are near.
+            let key = Some(term.topology_key.as_str()).filter(|key| cluster.topology(key).domain(node).is_some());
+            let counter = census.count(planner.working(), matcher, key, |matcher| {
+                cluster.select(matcher).filter(|&other| planner.sees(other) && self.selects(&other))
+            });
+            let others = census[counter].around(node)?.seen() - itself;
+            let message =
+                || format!("its anti-affinity matches {others} other pod(s) in the same {}", key.unwrap_or("node"));
+            (others > 0).then(|| Offer::new(pod, "AntiAffinityBroken", message()).measuring((others + 1).into(), 1.0))
+        })
+    }
+}
+
+impl Strategy for AntiAffinity {
+    fn selects(&self, pod: &Pod) -> bool {
+        self.namespaces.allows_namespace_of(pod) && self.label_selector.matches(&pod.labels)
+    }
+
+    fn run(&self, planner: &mut Planner<'_, '_>) {
+        let has_terms =
+            |pod: &PodView<'_>| pod.template.pod_anti_affinity.as_ref().is_some_and(|terms| !terms.required.is_empty());
+        let mut holders: Vec<_> = planner.pods().filter(|pod| has_terms(pod) && self.selects(pod)).collect();
+        shared::by_priority(&mut holders);
+        holders.sort_by_key(|pod| pod.at);
+        let mut census = Census::default();
+        for pod in holders {
+            if let Some(offer) = self.clash(planner, &mut census, pod) {
+                planner.offer(offer, Want::AWAY);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::*;
+
+    const NAME: &str = "RemovePodsViolatingInterPodAntiAffinity";
+
+    #[test]
+    fn the_highest_priority_of_a_clash_stays() {
+        let db = |name, priority| pod(name).app("db").avoiding("db", HOST).priority(priority);
+        let plan = two_nodes([db("low", 1), db("high", 3), db("middle", 2)]).plan(policy(NAME, "{}"));
+        assert_eq!(plan.evicted(), ["low", "middle"]);
+    }
+
+    #[test]
+    fn evicts_the_holder_of_the_rule_across_a_zone() {
+        let cluster = cluster([
+            node("a1").zone("a").pods([pod("shy").avoiding("noisy", ZONE)]),
+            node("a2").zone("a").pods([pod("noisy")]),
+            node("b1").zone("b").pods([pod("safe").avoiding("noisy", ZONE)]),
+        ]);
+        assert_eq!(cluster.plan(policy(NAME, "{}")).evicted(), ["shy"]);
+    }
+}

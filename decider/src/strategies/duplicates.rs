@@ -1,0 +1,163 @@
+//! Offers pods where a node holds more than its share of one owner's identical pods.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use reseat_proto::Pod;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Plugin, Point, Strategy,
+    shared::{
+        self,
+        levelling::{self, Goal, Levels},
+    },
+};
+use crate::{
+    cluster::{DomainId, PodView},
+    planner::{Offer, Planner, Want},
+    policy::selector::NameFilter,
+};
+
+pub(super) const PLUGIN: Plugin = Plugin::new::<Duplicates>("RemoveDuplicates", Point::Balance);
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct Duplicates {
+    namespaces: NameFilter,
+    exclude_owner_kinds: Vec<String>,
+}
+
+/// How many pods of a group one node may hold.
+struct Share(usize);
+
+impl Share {
+    /// For pods sorted by node. `None` if no node has two, or there are not two nodes to use.
+    fn of<'a>(planner: &Planner<'_, 'a>, pods: &[PodView<'a>]) -> Option<Self> {
+        let (cluster, mut seen) = (planner.cluster(), HashSet::default());
+        let stacked = pods.chunk_by(|a, b| a.at == b.at).filter(|stack| stack.len() > 1).flatten();
+        let allowed = stacked
+            .filter(|pod| seen.insert(Arc::as_ptr(&pod.node_rules)))
+            .map(|pod| cluster.eligibility(&pod.pod.node_rules).allowed());
+        // Upstream counts nodes whatever their room, and cordoned ones too.
+        let targets = allowed.reduce(|all, more| all.or(&more))?.and(planner.nodes()).len();
+        (targets > 1).then(|| Self(pods.len().div_ceil(targets)))
+    }
+
+    fn offer<'a>(&self, pod: PodView<'a>, here: usize) -> Offer<'a> {
+        Offer::new(pod, "Duplicate", format!("{here} here, share {}", self.0)).measuring(here as f64, self.0 as f64)
+    }
+}
+
+impl<'a> Goal<'a> for Share {
+    fn surplus(&self, levels: &Levels, node: DomainId, pod: PodView<'a>) -> Option<Offer<'a>> {
+        (levels.of(node) > self.0).then(|| self.offer(pod, levels.of(node)))
+    }
+
+    fn objection(&self, _: usize, to: Option<usize>) -> Option<String> {
+        to.filter(|&held| held >= self.0).map(|held| format!("which has {held} already"))
+    }
+}
+
+impl Duplicates {
+    /// Pods with the same namespace, owners and images, each group sorted by node.
+    fn groups<'a>(&self, planner: &Planner<'_, 'a>) -> Vec<Vec<PodView<'a>>> {
+        let (mut by_template, mut by_content, mut groups) =
+            (HashMap::default(), HashMap::default(), Vec::<Vec<_>>::new());
+        for pod in planner.pods() {
+            let group = *by_template.entry((Arc::as_ptr(&pod.template), pod.space)).or_insert_with(|| {
+                let template =
+                    Some(&pod.pod.template).filter(|template| !template.owners.is_empty() && self.selects(&pod))?;
+                let mut owners: Vec<_> = template.owners.iter().map(|owner| (&owner.kind, &owner.name)).collect();
+                let mut images: Vec<_> =
+                    template.containers.iter().filter(|one| !one.sidecar).map(|one| &one.image).collect();
+                owners.sort_unstable();
+                images.sort_unstable();
+                let group = *by_content.entry((pod.space, owners, images)).or_insert(groups.len());
+                groups.resize_with(by_content.len(), Vec::new);
+                Some(group)
+            });
+            group.into_iter().for_each(|group| groups[group].push(pod));
+        }
+        groups.iter_mut().for_each(|pods| pods.sort_by_key(|pod| pod.at));
+        groups.retain(|pods| pods.windows(2).any(|pair| pair[0].at == pair[1].at));
+        groups
+    }
+
+    /// Each node keeps its share, and the rest go.
+    fn trim<'a>(planner: &mut Planner<'_, 'a>, mut pods: Vec<PodView<'a>>, share: &Share) {
+        let nodes = planner.cluster().each_node();
+        let levels = Levels::new(0, pods.iter().filter_map(|pod| nodes.domain(pod.at?)));
+        if planner.requires_landing() {
+            return levelling::level(planner, &nodes, levels, pods, share);
+        }
+        for stack in pods.chunk_by_mut(|a, b| a.at == b.at).filter(|stack| stack.len() > share.0) {
+            shared::by_priority(stack);
+            let (objection, mut here) =
+                (|_: &_, _, to| share.objection(0, nodes.domain(to).map(|to| levels.of(to))), stack.len());
+            for &pod in &*stack {
+                if here > share.0 && planner.offer(share.offer(pod, here), Want::Balanced(&objection)).is_evicted() {
+                    here -= 1;
+                }
+            }
+        }
+    }
+}
+
+impl Strategy for Duplicates {
+    fn selects(&self, pod: &Pod) -> bool {
+        self.namespaces.allows_namespace_of(pod) && !shared::has_owner_of_kind(pod, &self.exclude_owner_kinds)
+    }
+
+    fn run(&self, planner: &mut Planner<'_, '_>) {
+        // Upstream counts only the pods that it may evict, and counts before it evicts any.
+        let (mut movable_groups, mut stuck) = (Vec::new(), Vec::new());
+        for pods in self.groups(planner) {
+            let (movable, fixed): (Vec<_>, Vec<_>) = pods.iter().partition(|&&pod| planner.is_movable(pod));
+            if let Some(share) = Some(&pods).filter(|_| !fixed.is_empty()).and_then(|pods| Share::of(planner, pods)) {
+                let here = |pod: &PodView<'_>| {
+                    pods.partition_point(|other| other.at <= pod.at) - pods.partition_point(|other| other.at < pod.at)
+                };
+                stuck.extend(fixed.iter().filter(|pod| here(pod) > share.0).map(|pod| share.offer(*pod, here(pod))));
+            }
+            movable_groups.extend(Share::of(planner, &movable).map(|share| (movable, share)));
+        }
+        // These cannot pass. Offering them records why.
+        planner.offer_all(stuck, Want::AWAY);
+        movable_groups.into_iter().for_each(|(pods, share)| Self::trim(planner, pods, &share));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::*;
+
+    #[test]
+    fn each_node_keeps_its_share() {
+        let cluster = cluster([
+            node("a").pods(replicas("web", 5, |pod| pod)),
+            node("b"),
+            node("c").taint("closed", "NoSchedule"),
+        ]);
+        let plan = cluster.plan(policy("RemoveDuplicates", "{}"));
+        assert_eq!(plan.evicted().len(), 2);
+        assert_eq!(plan.motive("web-0").message, "5 here, share 3");
+    }
+
+    #[test]
+    fn says_why_protected_duplicates_stay() {
+        let plan =
+            two_nodes(replicas("cache", 2, |pod| pod.empty_dir("scratch"))).plan(policy("RemoveDuplicates", "{}"));
+        assert_eq!((plan.evicted().len(), plan.kept("cache-0")), (0, Some(Cause::LocalStorage)));
+    }
+
+    #[test]
+    fn with_landing_a_pod_that_would_come_back_stays() {
+        let pods = [replicas("cache", 3, |pod| pod.preferring("pool", "fast")), replicas("web", 3, |pod| pod)].concat();
+        let cluster = cluster([node("fast").label("pool", "fast").pods(pods), node("b"), node("c")]);
+        let plan = cluster.plan(policy("RemoveDuplicates", "{}").landing());
+        assert_eq!(plan.landings(), [("web-0", "b"), ("web-1", "c")]);
+        assert_eq!(plan.kept("cache-0"), Some(Cause::WouldReturn));
+    }
+}

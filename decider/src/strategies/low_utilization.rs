@@ -1,0 +1,394 @@
+//! Offers pods from nodes above their target, while nodes below their threshold have room.
+
+use foldhash::HashMap;
+use reseat_proto::{
+    Pod,
+    v1::{Cause, Diagnostic, Kind, Level, NodeFinding, Resources},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Plugin, Point, Strategy,
+    shared::{
+        self,
+        utilization::{self, Headroom, Percent, Scale, Thresholds, Usage},
+    },
+};
+use crate::{
+    Needs,
+    cluster::{Cluster, NodeId, Working},
+    gates::keep_if,
+    planner::{Offer, Planner, Verdict, Want},
+    policy::{Place, Providers, hints, selector::NameFilter},
+};
+
+pub(super) const PLUGIN: Plugin = Plugin::new::<LowUtilization>("LowNodeUtilization", Point::Balance);
+
+/// The one resource that a Prometheus query measures.
+const METRIC: &str = "MetricResource";
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct LowUtilization {
+    /// Required. A node at or below all of these is underused.
+    thresholds: Thresholds,
+    /// Required. A node above any of these is overused.
+    target_thresholds: Thresholds,
+    /// Take both as distances from the mean of all nodes.
+    use_deviation_thresholds: bool,
+    /// Act only if more nodes than this are underused.
+    number_of_nodes: i64,
+    /// Only exclude is supported.
+    evictable_namespaces: NameFilter,
+    eviction_limits: Limits,
+    /// Measure real usage, not requests.
+    metrics_utilization: Option<Metrics>,
+    #[serde(skip)]
+    source: Source,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Limits {
+    /// The most that this plugin takes from one node in one plan.
+    node: Option<usize>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct Metrics {
+    /// KubernetesMetrics or Prometheus.
+    source: String,
+    prometheus: Option<Query>,
+    /// Deprecated: use source KubernetesMetrics.
+    metrics_server: bool,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Query {
+    /// Gives a value from 0 to 1 for each node, with its name as the instance label.
+    query: String,
+}
+
+#[derive(Debug, Default, PartialEq)]
+enum Source {
+    #[default]
+    Requests,
+    Kubernetes,
+    Prometheus(String),
+    /// Upstream loads such a policy, and the plugin does nothing.
+    Unusable,
+}
+
+impl Source {
+    fn of(metrics: &Metrics, place: &Place<'_>, providers: Providers) -> Result<Self, Diagnostic> {
+        let unusable = |problem: &str| {
+            place.warn(format_args!("{problem}. Until then this plugin evicts nothing"));
+            Ok(Self::Unusable)
+        };
+        let provided = |is_there, name: &str, source| match is_there {
+            true => Ok(source),
+            false => unusable(&format!("add a {name} source to the top-level metricsProviders")),
+        };
+        match (metrics.source.as_str(), metrics.metrics_server) {
+            ("KubernetesMetrics", true) => {
+                Err(place.get("metricsServer").error("this deprecated key repeats source: remove it"))
+            }
+            ("KubernetesMetrics", _) if metrics.prometheus.is_some() => {
+                Err(place.get("prometheus").error("this needs source: Prometheus"))
+            }
+            ("Prometheus", server) => {
+                let query = metrics.prometheus.as_ref().map(|prometheus| prometheus.query.clone()).unwrap_or_default();
+                place.get("prometheus.query").require(!query.is_empty(), "give a query")?;
+                place.get("metricsServer").require(!server, "this contradicts source: remove it")?;
+                provided(providers.prometheus, "Prometheus", Self::Prometheus(query))
+            }
+            ("KubernetesMetrics", _) | (_, true) => {
+                provided(providers.kubernetes, "KubernetesMetrics", Self::Kubernetes)
+            }
+            (other, _) => unusable(&format!(
+                "unknown source {other:?}: {}",
+                hints::choose(other, &["KubernetesMetrics", "Prometheus"])
+            )),
+        }
+    }
+
+    fn of_node(&self, working: &Working<'_>, node: NodeId, resources: &[&str]) -> Option<Usage> {
+        let (cluster, requested) = (working.cluster, &working.requested[node]);
+        let name = &cluster.nodes[node].name;
+        match self {
+            Self::Prometheus(query) => {
+                let result = cluster.snapshot.query_results.iter().find(|result| result.query == *query)?;
+                let share = result.nodes.get(name).filter(|share| (0.0..=1.0).contains(*share))?;
+                Some(Usage { node, used: vec![(share * 100.0) as i64], capacity: vec![100] })
+            }
+            Self::Requests if !cluster.doubtful.contains(node) => Some(Usage::requested(working, node, resources)),
+            Self::Kubernetes if resources.len() == 3 => {
+                let measured = cluster.node_metrics.get("", name)?.usage.as_ref()?;
+                let used = utilization::each(&Resources { pods: requested.pods, ..measured.clone() }, resources);
+                Some(Usage { used, ..Usage::requested(working, node, resources) })
+            }
+            _ => None,
+        }
+    }
+
+    fn of_pod(&self, cluster: &Cluster<'_>, pod: &Pod, resources: &[&str]) -> Option<Vec<i64>> {
+        let mut measured = Resources { pods: 1, ..Resources::default() };
+        if *self == Self::Kubernetes {
+            for container in &cluster.pod_metrics.get(&pod.namespace, &pod.name)?.containers {
+                measured.add(container.usage.as_ref()?, 1);
+            }
+        }
+        let amounts = if *self == Self::Requests { pod.requests() } else { &measured };
+        Some(utilization::each(amounts, resources))
+    }
+
+    fn noun(&self) -> &'static str {
+        if *self == Self::Requests { "requests" } else { "usage" }
+    }
+}
+
+/// One run over the cluster.
+struct Pass<'s, 'a> {
+    args: &'s LowUtilization,
+    scale: Scale<'s>,
+    usages: HashMap<NodeId, Usage>,
+    headroom: Headroom<'a>,
+    /// With real usage: that of the replacements which this pass has sent to each node.
+    sent: HashMap<NodeId, Vec<i64>>,
+}
+
+impl<'a> Pass<'_, 'a> {
+    fn relieve(&mut self, planner: &mut Planner<'_, 'a>, mut usage: Usage) {
+        let (args, target) = (self.args, usage.amounts(&self.scale.high));
+        // A query says nothing of single pods, so one pod a node goes unless the policy says otherwise.
+        let mut allowed = args.eviction_limits.node.unwrap_or(if matches!(args.source, Source::Prometheus(_)) {
+            1
+        } else {
+            usize::MAX
+        });
+        let mut pods = planner.pods_on(usage.node);
+        shared::by_priority(&mut pods);
+        for pod in pods {
+            let over = (0..target.len()).filter(|&at| usage.used[at] > target[at]);
+            let Some(worst) = over.max_by(|&a, &b| usage.percent(a).total_cmp(&usage.percent(b))) else { return };
+            if allowed == 0 || self.headroom.exhausted().is_some() {
+                return;
+            }
+            let (used, most) = (usage.percent(worst), self.scale.high.get(worst).copied().unwrap_or(100.0));
+            let message =
+                format!("{} {} {} > {}", self.scale.resources[worst], args.source.noun(), Percent(used), Percent(most));
+            let amounts = args.source.of_pod(planner.cluster(), &pod, &self.scale.resources);
+            let offer = Offer::new(pod, "NodeOverused", message)
+                .measuring(used, most)
+                .provided(keep_if(
+                    !args.selects(&pod),
+                    Cause::NotSelected,
+                    || "evictableNamespaces excludes its namespace",
+                ))
+                .provided(self.headroom.admits(&pod))
+                .provided(keep_if(amounts.is_none(), Cause::NoMetrics, || "it has no metrics"));
+            let amounts = amounts.unwrap_or_default();
+            match planner.offer(offer, Want::Elsewhere(&|working, _, node| self.overloads(working, node, &amounts))) {
+                Verdict::Evicted { landing } => {
+                    allowed -= 1;
+                    utilization::subtract(&mut usage.used, &amounts);
+                    self.headroom.take(&amounts);
+                    self.usages.insert(usage.node, usage.clone());
+                    let sent = landing.map(|node| self.sent.entry(node).or_insert_with(|| vec![0; amounts.len()]));
+                    sent.into_iter()
+                        .flatten()
+                        .zip(&amounts)
+                        .for_each(|(sum, amount)| *sum = sum.saturating_add(*amount));
+                }
+                verdict if verdict.closes_node() => return,
+                Verdict::Kept(_) => {}
+            }
+        }
+    }
+
+    /// The objection, if the node would be above its target with the replacement on it.
+    fn overloads(&self, working: &Working<'a>, node: NodeId, amounts: &[i64]) -> Option<String> {
+        let Scale { resources, high, .. } = &self.scale;
+        // The scheduler may also pick a node that this profile does not select.
+        let outside =
+            (!self.usages.contains_key(&node)).then(|| self.args.source.of_node(working, node, resources)).flatten();
+        let Some(usage) = self.usages.get(&node).or(outside.as_ref()) else {
+            return Some("whose usage is not known".into());
+        };
+        (0..high.len()).find_map(|at| {
+            let arriving = match self.args.source {
+                Source::Requests => working.arriving[node].get(resources[at]),
+                _ => self.sent.get(&node).map_or(0, |sent| sent[at]),
+            };
+            let after = usage.used[at].saturating_add(arriving).saturating_add(amounts[at]);
+            let percent = usage.percent_of(at, after);
+            (percent > high[at] + 1e-9)
+                .then(|| format!("taking its {} to {} > {}", resources[at], Percent(percent), Percent(high[at])))
+        })
+    }
+}
+
+impl LowUtilization {
+    fn scale<'s>(&self, resources: Vec<&'s str>, usages: &[Usage]) -> Scale<'s> {
+        let percents = |thresholds: &Thresholds, sign: f64| {
+            let each = thresholds.0.values().enumerate().map(|(at, &percent)| {
+                let mean = usages.iter().map(|usage| usage.percent(at)).sum::<f64>() / usages.len() as f64;
+                if self.use_deviation_thresholds { (mean + sign * percent).clamp(0.0, 100.0) } else { percent }
+            });
+            each.collect()
+        };
+        Scale { resources, low: percents(&self.thresholds, -1.0), high: percents(&self.target_thresholds, 1.0) }
+    }
+
+    fn measure(&self, planner: &mut Planner<'_, '_>, resources: &[&str]) -> Vec<Usage> {
+        let measured =
+            planner.nodes().iter().map(|node| self.source.of_node(planner.working(), node, resources).ok_or(node));
+        let (usages, unknown): (Vec<_>, Vec<_>) = measured.partition(Result::is_ok);
+        if let Some(&Err(node)) = unknown.first() {
+            let name = &planner.cluster().nodes[node].name;
+            planner.warn(format_args!(
+                "{} node(s) are left out, {name} among them, because their usage is not known",
+                unknown.len()
+            ));
+        }
+        usages.into_iter().flatten().collect()
+    }
+}
+
+impl Strategy for LowUtilization {
+    fn check(&mut self, args: &Place<'_>, providers: Providers) -> Result<(), Diagnostic> {
+        utilization::check_namespaces(&self.evictable_namespaces, args)?;
+        let (low, high, targets) = (&self.thresholds, &self.target_thresholds, args.get("targetThresholds"));
+        low.check(&args.get("thresholds"))?;
+        high.check(&targets)?;
+        targets.require(low.0.keys().eq(high.0.keys()), "list the same resources here as in thresholds")?;
+        for ((resource, low), high) in low.0.iter().zip(high.0.values()).filter(|_| !self.use_deviation_thresholds) {
+            targets
+                .require(low <= high, format_args!("{resource} is {high}, below its threshold of {low}: swap them"))?;
+        }
+        if let Some(metrics) = &self.metrics_utilization {
+            let is_metric = metrics.source != "Prometheus" || low.0.keys().eq([METRIC]);
+            args.get("thresholds")
+                .require(is_metric, format_args!("with Prometheus, the only resource is {METRIC}"))?;
+            self.source = Source::of(metrics, &args.get("metricsUtilization"), providers)?;
+        }
+        Ok(())
+    }
+
+    fn selects(&self, pod: &Pod) -> bool {
+        self.evictable_namespaces.allows_namespace_of(pod)
+    }
+
+    fn needs(&self, needs: &mut Needs) {
+        match &self.source {
+            Source::Kubernetes => needs.kinds.extend([Kind::NodeMetrics, Kind::PodMetrics]),
+            Source::Prometheus(query) => needs.queries.extend([query.clone()]),
+            Source::Requests | Source::Unusable => {}
+        }
+    }
+
+    fn run(&self, planner: &mut Planner<'_, '_>) {
+        let cluster = planner.cluster();
+        let resources =
+            if matches!(self.source, Source::Prometheus(_)) { vec![METRIC] } else { self.thresholds.with_basics() };
+        let usages = self.measure(planner, &resources);
+        let scale = self.scale(resources, &usages);
+        let level = |usage: &Usage| match (
+            usage.is_within(&scale.low) && cluster.uncordoned.contains(usage.node),
+            usage.is_within(&scale.high),
+        ) {
+            (true, _) => Level::Under,
+            (_, true) => Level::Within,
+            _ => Level::Over,
+        };
+        let under = || usages.iter().filter(|usage| level(usage) == Level::Under);
+        let idle = match under().count() {
+            0 => Some("no node is underused".into()),
+            count if count as i64 <= self.number_of_nodes => {
+                Some(format!("{count} node(s) are underused, not more than numberOfNodes"))
+            }
+            _ => None,
+        };
+        let mut over: Vec<_> = usages.iter().filter(|usage| level(usage) == Level::Over).cloned().collect();
+        over.sort_by_key(|usage| std::cmp::Reverse(usage.raw_sum()));
+        let levels: Vec<_> = usages.iter().map(level).collect();
+        let headroom = Headroom::new(cluster, under(), &scale);
+        let by_node = usages.iter().map(|usage| (usage.node, usage.clone())).collect();
+        let mut pass = Pass { args: self, scale, usages: by_node, headroom, sent: HashMap::default() };
+
+        // Real usage lags behind evictions, so a node is relieved at most once an interval.
+        let lagging = if self.source == Source::Requests { cluster.no_nodes() } else { planner.recently_relieved() };
+        for usage in over.into_iter().filter(|usage| idle.is_none() && !lagging.contains(usage.node)) {
+            pass.relieve(planner, usage);
+        }
+        let full = || {
+            Some(format!(
+                "the underused nodes have no more room for {}",
+                pass.scale.resources[pass.headroom.exhausted()?]
+            ))
+        };
+        let note = idle.or_else(full).unwrap_or_default();
+        planner.report(usages.iter().zip(levels).map(|(usage, level)| {
+            let is_left_over = level == Level::Over && !pass.usages[&usage.node].is_within(&pass.scale.high);
+            let finding = usage.finding(cluster, level, &pass.scale, if is_left_over { &note } else { "" });
+            NodeFinding { measured: self.source != Source::Requests, ..finding }
+        }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::*;
+
+    fn balancing(more: &str) -> PolicyText {
+        policy("LowNodeUtilization", &format!("{{thresholds: {{cpu: 20}}, targetThresholds: {{cpu: 50}}, {more}}}"))
+    }
+
+    fn hot() -> Node {
+        node("hot").pods((0..8).map(|n| pod(&format!("p{n}")).cpu(1000).priority(10 - n)))
+    }
+
+    #[test]
+    fn brings_a_node_to_its_target_lowest_priority_first() {
+        let plan = cluster([hot(), node("idle")]).plan(balancing(""));
+        assert_eq!(plan.evicted(), ["p5", "p6", "p7"]);
+        assert_eq!(plan.motive("p7").message, "cpu requests 80% > 50%");
+    }
+
+    #[test]
+    fn stops_when_the_underused_nodes_are_full() {
+        assert_eq!(cluster([hot(), node("idle").cpu(4)]).plan(balancing("")).evicted().len(), 2);
+        assert_eq!(cluster([hot(), node("idle").cordoned()]).plan(balancing("")).evicted(), NONE);
+        assert_eq!(cluster([hot(), node("idle")]).plan(balancing("numberOfNodes: 1")).evicted(), NONE);
+        assert_eq!(cluster([hot(), node("idle")]).plan(balancing("evictionLimits: {node: 1}")).evicted(), ["p7"]);
+    }
+
+    #[test]
+    fn deviation_thresholds_follow_the_mean() {
+        let args = "{thresholds: {cpu: 10}, targetThresholds: {cpu: 20}, useDeviationThresholds: true}";
+        assert_eq!(cluster([hot(), node("idle")]).plan(policy("LowNodeUtilization", args)).evicted().len(), 2);
+    }
+
+    #[test]
+    fn a_node_without_metrics_is_left_out_and_so_is_a_pod() {
+        let pods = [pod("measured").using(3000, 1), pod("a-silent")];
+        let cluster = cluster([node("hot").using(7000).pods(pods), node("idle").using(0), node("silent")]);
+        let plan = cluster.plan(balancing("metricsUtilization: {source: KubernetesMetrics}").with(KUBERNETES_METRICS));
+        assert_eq!((plan.evicted(), plan.kept("a-silent")), (vec!["measured".into()], Some(Cause::NoMetrics)));
+        assert!(plan.warnings[0].contains("silent among them"));
+    }
+
+    #[test]
+    fn with_landing_it_passes_over_pods_that_cannot_use_the_idle_node() {
+        let pods = [
+            replicas("a-pinned", 5, |pod| pod.cpu(1000).selecting(HOST, "hot")),
+            vec![pod("free").cpu(1000), pod("huge").cpu(3000)],
+        ];
+        let plan = cluster([node("hot").pods(pods.concat()), node("idle").cpu(6)]).plan(balancing("").landing());
+        assert_eq!(plan.landings(), [("free", "idle")]);
+        assert_eq!((plan.kept("a-pinned-0"), plan.kept("huge")), (Some(Cause::WouldReturn), Some(Cause::WouldNotHelp)));
+    }
+}

@@ -1,0 +1,146 @@
+//! Offers pods whose node no longer meets their node affinity, or is not the one they prefer.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use reseat_proto::{Pod, v1::Diagnostic};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Plugin, Point, Strategy};
+use crate::{
+    cluster::{NodeId, PodView, Working},
+    gates::NodeFit,
+    planner::{Offer, Planner, Want},
+    policy::{
+        Place, Providers, hints,
+        selector::{LabelSelector, NameFilter},
+    },
+};
+
+pub(super) const PLUGIN: Plugin = Plugin::new::<NodeAffinity>("RemovePodsViolatingNodeAffinity", Point::Deschedule);
+
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeAffinity {
+    namespaces: NameFilter,
+    label_selector: LabelSelector,
+    /// Required. requiredDuringSchedulingIgnoredDuringExecution, its preferred twin, or both, in order.
+    node_affinity_type: Vec<String>,
+}
+
+impl NodeAffinity {
+    fn unmet<'a>(&self, planner: &Planner<'_, 'a>) -> Vec<Offer<'a>> {
+        let is_unmet = |pod: &PodView<'a>| {
+            !pod.at.is_some_and(|node| planner.cluster().eligibility(&pod.pod.node_rules).selected.contains(node))
+        };
+        let pods = planner.pods().filter(|pod| pod.node_rules.required.is_some() && self.selects(pod)).filter(is_unmet);
+        pods.map(|pod| Offer::new(pod, "NodeAffinityUnmet", "its node does not meet its required node affinity".into()))
+            .collect()
+    }
+
+    /// Like upstream, this compares with nodes that the pod may not fit.
+    fn outweighed<'a>(&self, planner: &Planner<'_, 'a>) -> Vec<Offer<'a>> {
+        let mut bests = HashMap::default();
+        let offers =
+            planner.pods().filter(|pod| !pod.node_rules.preferred.is_empty() && self.selects(pod)).filter_map(|pod| {
+                let weight = |node| weight(planner.working(), pod, node);
+                let best = *bests.entry(Arc::as_ptr(&pod.node_rules)).or_insert_with(|| {
+                    let preference = &planner.cluster().eligibility(&pod.pod.node_rules).preference;
+                    planner.nodes().iter().filter_map(|node| preference.get(node.index()).copied()).max().unwrap_or(0)
+                });
+                let own = Some(weight(pod.at?)).filter(|&own| own < best)?;
+                let offer = Offer::new(
+                    pod,
+                    "PreferredNodeElsewhere",
+                    format!("its node has preference {own}, and another has {best}"),
+                );
+                Some(offer.measuring(own.into(), best.into()))
+            });
+        offers.collect()
+    }
+}
+
+fn weight<'a>(working: &Working<'a>, pod: PodView<'a>, node: NodeId) -> i32 {
+    working.cluster.eligibility(&pod.pod.node_rules).preference.get(node.index()).copied().unwrap_or(0)
+}
+
+fn no_better<'a>(working: &Working<'a>, pod: PodView<'a>, node: NodeId) -> Option<String> {
+    (weight(working, pod, node) <= weight(working, pod, pod.at?)).then(|| "which it prefers no more".into())
+}
+
+impl Strategy for NodeAffinity {
+    fn check(&mut self, args: &Place<'_>, _: Providers) -> Result<(), Diagnostic> {
+        let types = args.get("nodeAffinityType");
+        for (at, name) in self
+            .node_affinity_type
+            .iter()
+            .enumerate()
+            .filter(|(_, name)| ![REQUIRED, PREFERRED].contains(&name.as_str()))
+        {
+            let fix = match name.ends_with("RequiredDuringExecution") {
+                true => "the plugin RemovePodsViolatingAffinityDuringExecution does that".into(),
+                false => hints::choose(name, &[REQUIRED, PREFERRED]),
+            };
+            types.item(at).warn(format_args!("unknown type {name:?} is ignored: {fix}"));
+        }
+        types.require(!self.node_affinity_type.is_empty(), format_args!("give at least one type, like [{REQUIRED}]"))
+    }
+
+    fn selects(&self, pod: &Pod) -> bool {
+        self.namespaces.allows_namespace_of(pod) && self.label_selector.matches(&pod.labels)
+    }
+
+    fn run(&self, planner: &mut Planner<'_, '_>) {
+        let mut node_fit = NodeFit::new(planner.nodes().clone(), "fits no node");
+        for name in &self.node_affinity_type {
+            let (offers, want) = match name.as_str() {
+                REQUIRED => (self.unmet(planner), Want::AWAY),
+                PREFERRED => (self.outweighed(planner), Want::Elsewhere(&no_better)),
+                _ => continue,
+            };
+            for batch in Offer::by_node(offers) {
+                let fitting = batch.into_iter().map(|offer| {
+                    let fits = node_fit.anywhere(planner.working(), offer.pod);
+                    offer.provided(fits)
+                });
+                planner.offer_all(fitting.collect(), want);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{PREFERRED, REQUIRED};
+    use crate::testing::*;
+
+    fn of_type(name: &str) -> PolicyText {
+        policy("RemovePodsViolatingNodeAffinity", &format!("{{nodeAffinityType: [{name}]}}"))
+    }
+
+    #[test]
+    fn evicts_only_where_some_node_meets_the_affinity() {
+        let pods = [
+            pod("gpu").requiring("pool", "gpu"),
+            pod("tpu").requiring("pool", "tpu"),
+            pod("selector").selecting("pool", "gpu"),
+        ];
+        let plan = cluster([node("a").pods(pods), node("b").label("pool", "gpu")]).plan(of_type(REQUIRED));
+        assert_eq!(plan.evicted(), ["gpu"]);
+        assert_eq!((plan.kept("tpu"), plan.kept("selector")), (Some(Cause::NoNodeFits), None));
+    }
+
+    #[test]
+    fn a_preferred_node_without_room_draws_pods_unless_landing_is_required() {
+        let cluster = cluster([
+            node("a").pods(replicas("web", 3, |pod| pod.cpu(1000).preferring("pool", "spot"))),
+            node("spot").label("pool", "spot").cpu(1),
+        ]);
+        assert_eq!(cluster.plan(of_type(PREFERRED)).evicted().len(), 3);
+        assert_eq!(cluster.plan(of_type(PREFERRED).landing()).evicted().len(), 1);
+    }
+}

@@ -1,0 +1,82 @@
+//! Offers pods whose containers keep restarting, those with the most restarts first.
+
+use reseat_proto::{Pod, v1::Diagnostic};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Plugin, Point, Strategy, shared};
+use crate::{
+    planner::{Offer, Planner, Want},
+    policy::{
+        Place, Providers,
+        selector::{LabelSelector, NameFilter},
+    },
+};
+
+pub(super) const PLUGIN: Plugin =
+    Plugin::new::<Restarts>("RemovePodsHavingTooManyRestarts", Point::Deschedule).even_if_unsettled();
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct Restarts {
+    namespaces: NameFilter,
+    label_selector: LabelSelector,
+    /// Required. Pods whose containers have restarted at least this often in all.
+    pod_restart_threshold: i32,
+    including_init_containers: bool,
+    /// Only pods that are Running, or have a container in CrashLoopBackOff.
+    states: Vec<String>,
+}
+
+impl Strategy for Restarts {
+    fn check(&mut self, args: &Place<'_>, _: Providers) -> Result<(), Diagnostic> {
+        args.get("podRestartThreshold")
+            .require(self.pod_restart_threshold >= 1, "give a number of restarts, 1 or more")?;
+        shared::each_one_of(&self.states, &["Running", "CrashLoopBackOff"], &args.get("states"))
+    }
+
+    fn selects(&self, pod: &Pod) -> bool {
+        self.namespaces.allows_namespace_of(pod) && self.label_selector.matches(&pod.labels)
+    }
+
+    fn run(&self, planner: &mut Planner<'_, '_>) {
+        let (threshold, mut offers) = (i64::from(self.pod_restart_threshold), Vec::new());
+        for pod in planner.all_pods().filter(|pod| self.selects(pod)).collect::<Vec<_>>() {
+            let containers = || shared::containers(pod.pod, self.including_init_containers, false);
+            let restarts: i64 = containers().map(|container| i64::from(container.restarts)).sum();
+            let is_in = |state: &String| {
+                state == shared::phase_name(&pod) || containers().any(|c| c.waiting.as_ref() == Some(state))
+            };
+            if restarts < threshold {
+                planner.note(pod, || format!("{restarts} restarts < {threshold}"));
+            } else if self.states.is_empty() || self.states.iter().any(is_in) {
+                let offer = Offer::new(pod, "TooManyRestarts", format!("{restarts} restarts ≥ {threshold}"));
+                offers.push(offer.measuring(restarts as f64, threshold as f64));
+            }
+        }
+        planner.offer_by_node(offers, Want::Anywhere);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::*;
+
+    #[test]
+    fn takes_the_most_restarts_first_and_scores_them_higher() {
+        let cluster = two_nodes([pod("some").restarts(10), pod("many").restarts(40), pod("few").restarts(9)]);
+        let policy = policy("RemovePodsHavingTooManyRestarts", "{podRestartThreshold: 10}");
+        let plan = cluster.plan(policy.clone());
+        assert_eq!((plan.motive("many").score, plan.motive("some").score, plan.evicted().len()), (0.75, 0.0, 2));
+        assert_eq!(cluster.plan(policy.with("maxNoOfPodsToEvictPerNode: 1")).evicted(), ["many"]);
+    }
+
+    #[test]
+    fn states_narrow_it_to_pods_that_are_crashing_now() {
+        let cluster =
+            two_nodes([pod("recovered").restarts(50), pod("crashing").waiting("CrashLoopBackOff").restarts(50)]);
+        let plan = cluster
+            .plan(policy("RemovePodsHavingTooManyRestarts", "{podRestartThreshold: 10, states: [CrashLoopBackOff]}"));
+        assert_eq!(plan.evicted(), ["crashing"]);
+    }
+}

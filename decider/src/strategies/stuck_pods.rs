@@ -1,0 +1,151 @@
+//! Offers pods that have been Pending for too long: those that cannot start, those bound to a
+//! dead node and, on request, those that no node takes. A gated pod waits on purpose, and stays.
+
+use std::time::Duration;
+
+use reseat_proto::{
+    Pod,
+    v1::{Diagnostic, Phase},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Plugin, Point, Strategy, shared};
+use crate::{
+    cluster::PodView,
+    planner::{Offer, Planner, Want},
+    policy::{
+        Place, Providers,
+        selector::{LabelSelector, NameFilter},
+        values::Span,
+    },
+};
+
+pub(super) const PLUGIN: Plugin =
+    Plugin::new::<StuckPods>("RemoveStuckPods", Point::Deschedule).even_if_unsettled().even_on_one_node();
+
+const TIMEOUT: &str = "reseat.io/stuck-for-seconds";
+const REASONS: [&str; 8] = [
+    "Unschedulable",
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "ContainerCreating",
+    "NodeNotReady",
+];
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct StuckPods {
+    namespaces: NameFilter,
+    label_selector: LabelSelector,
+    exclude_owner_kinds: Vec<String>,
+    /// Counted from the last transition of the PodScheduled condition. 900 if unset.
+    stuck_for_seconds: Option<u64>,
+    /// What counts as stuck. If unset: Unschedulable, NodeNotReady, and failures to pull or create a container.
+    reasons: Option<Vec<String>>,
+    /// Also evict pods that have no node. Their replacements usually stick too.
+    include_unscheduled: bool,
+}
+
+impl StuckPods {
+    fn reason<'a>(&self, planner: &Planner<'_, 'a>, pod: PodView<'a>) -> Option<&'a str> {
+        let is_listed = |reason: &&str| {
+            self.reasons.as_ref().map_or(REASONS.contains(reason), |listed| listed.iter().any(|one| one == reason))
+        };
+        if pod.node.is_empty() {
+            let (scheduled, _) = pod.pod.condition("PodScheduled").filter(|_| self.include_unscheduled)?;
+            return Some(scheduled.reason.as_str())
+                .filter(|reason| scheduled.status == "False" && *reason != "SchedulingGated")
+                .filter(is_listed);
+        }
+        let node = pod.at.filter(|&node| planner.selected_nodes().contains(node))?;
+        let dead_node = planner.cluster().nodes[node].unready.then_some("NodeNotReady");
+        dead_node
+            .into_iter()
+            .chain(shared::containers(pod.pod, true, false).filter_map(|c| c.waiting.as_deref()))
+            .find(is_listed)
+    }
+}
+
+impl Strategy for StuckPods {
+    fn check(&mut self, args: &Place<'_>, _: Providers) -> Result<(), Diagnostic> {
+        let Some(reasons) = &self.reasons else { return Ok(()) };
+        let known = [
+            &REASONS[..],
+            &["CrashLoopBackOff", "PodInitializing", "ErrImageNeverPull", "RunContainerError", "SchedulerError"],
+        ]
+        .concat();
+        args.get("reasons")
+            .require(!reasons.is_empty(), "an empty list matches nothing: remove the key to get the defaults")?;
+        shared::each_one_of(reasons, &known, &args.get("reasons"))
+    }
+
+    fn selects(&self, pod: &Pod) -> bool {
+        self.namespaces.allows_namespace_of(pod)
+            && self.label_selector.matches(&pod.labels)
+            && !shared::has_owner_of_kind(pod, &self.exclude_owner_kinds)
+    }
+
+    fn run(&self, planner: &mut Planner<'_, '_>) {
+        let (now, mut offers) = (planner.now(), Vec::new());
+        for &pod in &planner.cluster().pods {
+            let is_waiting = pod.state.phase() == Phase::Pending && !pod.template.gated && !pod.state.terminating;
+            if !is_waiting || planner.working().is_evicted(pod) || !self.selects(&pod) {
+                continue;
+            }
+            let Some(reason) = self.reason(planner, pod) else { continue };
+            // A pod that was created with its node set, on a dead node, never gets the condition.
+            let Some(since) = pod.condition("PodScheduled").map_or(pod.created, |(_, since)| since) else { continue };
+            let own = planner.annotation::<u64>(pod, TIMEOUT, |_| true, "a whole number of seconds");
+            let (timeout, lasted) =
+                (Duration::from_secs(own.or(self.stuck_for_seconds).unwrap_or(900)), now.since(since));
+            let offer =
+                Offer::new(pod, "Stuck", format!("{reason} for {} of a tolerated {}", Span(lasted), Span(timeout)));
+            offers.push((
+                since,
+                offer.measuring(lasted.as_secs_f64(), timeout.as_secs_f64()).not_before(since + timeout, now),
+            ));
+        }
+        offers.sort_by_key(|(since, _)| *since);
+        planner.offer_all(offers.into_iter().map(|(_, offer)| offer).collect(), Want::Nothing);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::*;
+
+    fn pending(name: &str, seconds: i64) -> Pod {
+        pod(name).phase("Pending").condition("PodScheduled", "True", seconds)
+    }
+
+    #[test]
+    fn times_from_binding_and_says_when_to_look_again() {
+        let pods = [
+            pending("stuck", 900).waiting("ErrImagePull"),
+            pending("slow", 600).waiting("ErrImagePull"),
+            pending("init", 999).waiting("PodInitializing"),
+        ];
+        let plan = cluster([node("a").pods(pods)]).plan(policy("RemoveStuckPods", "{}"));
+        assert_eq!((plan.evicted(), plan.recheck_in()), (vec!["stuck".into()], Some(300)));
+    }
+
+    #[test]
+    fn sees_pending_pods_on_a_dead_node_but_not_running_ones() {
+        let plan = cluster([node("dead").unready().pods([pending("bound", 1000), pod("running")])])
+            .plan(policy("RemoveStuckPods", "{}"));
+        assert_eq!(plan.evicted(), ["bound"]);
+    }
+
+    #[test]
+    fn unscheduled_pods_are_opt_in_use_no_node_limit_and_gated_ones_stay() {
+        let gated = pod("gated").unschedulable(1000).set("/spec/schedulingGates", json!([{"name": "queue"}]));
+        let cluster = cluster([node("a")]).unbound([pod("x").unschedulable(1000), pod("y").unschedulable(1000), gated]);
+        assert_eq!(cluster.plan(policy("RemoveStuckPods", "{}")).evicted(), NONE);
+        let on_request = policy("RemoveStuckPods", "{includeUnscheduled: true}").with("maxNoOfPodsToEvictPerNode: 1");
+        assert_eq!(cluster.plan(on_request).evicted(), ["x", "y"]);
+    }
+}
