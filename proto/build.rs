@@ -28,7 +28,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("reseat.v1.bin"), compiler.encode_file_descriptor_set())?;
     let descriptors = compiler.file_descriptor_set();
 
-    let mut builder = tonic_prost_build::configure().build_transport(false).btree_map(".");
+    let mut builder =
+        tonic_prost_build::configure().build_transport(false).btree_map(".").codec_path("crate::codec::BoundedCodec");
     for name in HASHED {
         builder = builder.type_attribute(format!(".reseat.v1.{name}"), "#[derive(Eq, Hash)]");
     }
@@ -43,5 +44,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             .field_attribute(&path, r#"#[serde(deserialize_with = "crate::json::or_default")]"#)
             .field_attribute(&path, r#"#[serde(skip_serializing_if = "crate::json::is_default")]"#);
     }
-    Ok(builder.compile_fds(descriptors)?)
+    let mut config = tonic_prost_build::Config::new();
+    config.enable_type_names();
+    Ok(builder.compile_fds_with_config(descriptors, config)?)
 }

@@ -9,6 +9,7 @@
 //! The `.proto` files beside this crate are the API reference. In memory, replicas point to
 //! one copy of what they have in common, so a [`Snapshot`] is cheap to take and to hold.
 
+mod codec;
 mod json;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;

@@ -1,1 +1,161 @@
+use std::{sync::Arc, time::Duration};
 
+use reseat_decider::Policy;
+use reseat_proto::v1::{Condition, Eviction, Label, Landing, Owner, Phase, PodState, Template};
+
+use super::*;
+
+pub(super) const START: Time = Time::from_seconds(1_000_000);
+
+pub(super) fn pod(uid: &str, node: &str, annotations: &[&str]) -> Pod {
+    let annotations = annotations
+        .iter()
+        .map(|key| Label { key: format!("descheduler.alpha.kubernetes.io/{key}"), value: String::new() });
+    let owner = Owner { kind: "ReplicaSet".into(), name: "web".into(), ..Owner::default() };
+    let mut pod = Pod::default();
+    (pod.name, pod.uid, pod.node, pod.namespace, pod.created) =
+        (uid.into(), uid.into(), node.into(), "shop".into(), Some(Time::default()));
+    pod.template =
+        Arc::new(Template { owners: vec![owner], annotations: annotations.collect(), ..Template::default() });
+    pod
+}
+
+pub(super) fn vm(uid: &str, is_evacuating: bool) -> Pod {
+    pod(uid, "old", &["request-evict-only", "eviction-in-progress"][..1 + usize::from(is_evacuating)])
+}
+
+fn with_state(mut pod: Pod, state: PodState) -> Pod {
+    pod.state = Arc::new(state);
+    pod
+}
+
+fn conduct() -> Conduct {
+    Policy::parse("reseat: {background: {maxDuration: 1h}}").unwrap().conduct()
+}
+
+fn sending(ledger: &mut Ledger, pod: &Pod, watched: Option<Move>) -> EntryId {
+    let mut entry = Entry::new(pod, Tally::charge_for(pod, START));
+    (entry.strategy, entry.watched) = ("Test".into(), watched);
+    let id = ledger.reserve(entry);
+    ledger.advance(id, Stage::Sending, START);
+    id
+}
+
+fn fates(ledger: &mut Ledger) -> Vec<Fate> {
+    ledger
+        .take_news()
+        .into_iter()
+        .filter_map(|(_, news)| if let News::Fate(fate) = news { Some(fate) } else { None })
+        .collect()
+}
+
+fn in_flight(ledger: &Ledger) -> usize {
+    ledger.history(START, false).charges.iter().filter(|charge| charge.in_flight).count()
+}
+
+#[test]
+fn the_answer_may_come_at_any_point_among_the_pods_changes() {
+    let finished = with_state(vm("a", true), PodState { phase: Phase::Succeeded.into(), ..PodState::default() });
+    for (ending, end) in
+        [(Some(finished), Fate::Completed), (None, Fate::Completed), (Some(vm("a", false)), Fate::Cancelled)]
+    {
+        for answered_at in 0..3 {
+            let mut ledger = Ledger::new(true);
+            let id = sending(&mut ledger, &vm("a", false), None);
+            for (step, seen) in [Some(Some(vm("a", true))), Some(ending.clone()), None].into_iter().enumerate() {
+                if step == answered_at {
+                    ledger.advance(id, Stage::Assumed, START);
+                }
+                seen.iter().for_each(|pod| ledger.see("a", pod.as_ref(), START));
+            }
+            assert_eq!(
+                (fates(&mut ledger), in_flight(&ledger)),
+                (vec![Fate::Assumed, Fate::Confirmed, end], 0),
+                "answered at {answered_at}"
+            );
+        }
+    }
+}
+
+#[test]
+fn only_an_unconfirmed_eviction_expires_and_an_overdue_one_is_not_adopted_again() {
+    let mut ledger = Ledger::new(true);
+    for uid in ["confirmed", "silent"] {
+        let id = sending(&mut ledger, &vm(uid, false), None);
+        ledger.advance(id, Stage::Assumed, START);
+    }
+    ledger.see("confirmed", Some(&vm("confirmed", true)), START);
+    ledger.take_news();
+    ledger.tick(&conduct(), START + Duration::from_secs(3599));
+    assert_eq!((fates(&mut ledger), in_flight(&ledger)), (vec![Fate::Expired], 1));
+    ledger.tick(&conduct(), START + Duration::from_secs(3600));
+    ledger.reconcile([vm("confirmed", true)].iter(), START + Duration::from_secs(3601));
+    assert_eq!((fates(&mut ledger), in_flight(&ledger)), (vec![Fate::Overdue], 0));
+}
+
+/// The judgement on one move from `old`, predicted to go to `new`, whose replacement gets `node`.
+fn judged(node: &str, must_move: bool) -> (Judgement, usize) {
+    let (mut ledger, victim) = (Ledger::new(true), pod("victim", "old", &[]));
+    let landing = Some(Landing { candidates: vec!["new".into()], candidate_count: 1, ..Landing::default() });
+    let id = sending(
+        &mut ledger,
+        &victim,
+        Move::of(&victim, &Eviction { landing, must_move, ..Eviction::default() }, Some(Duration::from_secs(999))),
+    );
+    let [unbound, bound] = ["", node].map(|node| {
+        let mut replacement = pod("next", node, &[]);
+        replacement.created = Some(START);
+        replacement
+    });
+    ledger.observe(None, Some(&unbound), START);
+    ledger.advance(id, Stage::Evicted, START);
+    ledger.observe(Some(&unbound), Some(&bound), START);
+    ledger.tick(&conduct(), START + Duration::from_secs(120));
+    let judgement = ledger
+        .take_news()
+        .into_iter()
+        .find_map(|(_, news)| if let News::Judged(judgement) = news { Some(judgement) } else { None });
+    (judgement.unwrap(), ledger.history(START, false).cooldowns.len())
+}
+
+#[test]
+fn a_move_that_did_not_help_starts_a_cooldown() {
+    for (node, must_move, expected) in [
+        ("new", true, (Landed::Moved, Some(true), 0)),
+        ("other", true, (Landed::Moved, Some(false), 0)),
+        ("old", false, (Landed::Returned, Some(false), 0)),
+        ("old", true, (Landed::Returned, Some(false), 1)),
+        ("", false, (Landed::Pending, Some(false), 1)),
+    ] {
+        let (judgement, cooldowns) = judged(node, must_move);
+        assert_eq!((judgement.landed, judgement.as_predicted, cooldowns), expected, "{node:?}");
+    }
+}
+
+#[test]
+fn a_workload_awaits_a_ready_replacement_for_ten_minutes_at_most() {
+    let ready = PodState {
+        conditions: vec![Condition { r#type: "Ready".into(), status: "True".into(), ..Condition::default() }],
+        ..PodState::default()
+    };
+    for (replacement, seconds, is_awaited) in
+        [(PodState::default(), 599, true), (PodState::default(), 600, false), (ready, 1, false)]
+    {
+        let (mut ledger, victim) = (Ledger::new(true), pod("victim", "old", &[]));
+        let id = sending(&mut ledger, &victim, Move::of(&victim, &Eviction::default(), None));
+        ledger.advance(id, Stage::Evicted, START);
+        ledger.observe(Some(&victim), None, START);
+        ledger.observe(None, Some(&with_state(pod("next", "new", &[]), replacement)), START);
+        ledger.tick(&conduct(), START + Duration::from_secs(seconds));
+        assert_eq!(ledger.history(START, false).charges[0].awaited, is_awaited);
+    }
+}
+
+#[test]
+fn backoff_doubles_and_a_budgets_refusal_lasts_until_it_changes() {
+    let mut holds = Holds::default();
+    assert_eq!([(); 3].map(|()| holds.back_off("stubborn", START).since(START).as_secs()), [10, 20, 40]);
+    holds.wait("covered", Some(("shop".into(), "web".into())));
+    assert!(!holds.budget_changed("shop", "api") && holds.contains("covered", START + Duration::from_secs(9999)));
+    assert!(holds.budget_changed("shop", "web") && !holds.contains("covered", START));
+}

@@ -8,6 +8,8 @@ mod limits;
 mod node_fit;
 mod protections;
 mod safeguards;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

@@ -10,6 +10,8 @@ mod room;
 mod sample;
 mod scores;
 mod spread;
+#[cfg(test)]
+mod tests;
 mod volumes;
 
 use std::cmp::Reverse;
@@ -65,6 +67,8 @@ pub(crate) struct Settings {
     require: bool,
     scoring: Scoring,
     allow_pending: usize,
+    /// How many candidates a prediction names.
+    listed: usize,
 }
 
 impl Settings {
@@ -74,12 +78,13 @@ impl Settings {
             require: profile.additions.requires_landing(),
             scoring: landing.scoring.unwrap_or_default(),
             allow_pending: landing.allow_pending.unwrap_or(0),
+            listed: LISTED_CANDIDATES,
         }
     }
 
-    /// For showing a prediction, whatever it is.
+    /// For showing one prediction in full, whatever it is.
     pub(crate) fn lenient(self) -> Self {
-        Self { require: false, ..self }
+        Self { require: false, listed: usize::MAX, ..self }
     }
 }
 
@@ -170,7 +175,7 @@ impl<'a> Scheduler<'a> {
         by_name.dedup();
         Ok(cares.then(|| Landing {
             node: nodes.first().map(name).unwrap_or_default(),
-            candidates: by_name.iter().take(LISTED_CANDIDATES).map(name).collect(),
+            candidates: by_name.iter().take(settings.listed).map(name).collect(),
             candidate_count: by_name.len() as u32,
             doubt: verdict.err(),
         }))

@@ -6,6 +6,8 @@
 
 mod books;
 mod offer;
+#[cfg(test)]
+mod properties;
 mod session;
 
 use std::{cell::OnceCell, str::FromStr};
@@ -37,7 +39,7 @@ pub(crate) struct Planner<'p, 'a> {
 }
 
 /// The verdicts of upstream's two filters on a pod, at some moment before its offer.
-struct Screening {
+pub(crate) struct Screening {
     protections: Gate,
     node_fit: Option<Gate>,
 }
@@ -165,8 +167,14 @@ impl<'p, 'a> Planner<'p, 'a> {
     }
 
     pub(crate) fn offer(&mut self, offer: Offer<'a>, want: Want<'_, 'a>) -> Verdict {
-        let screening = Screening { protections: self.protections(offer.pod), node_fit: None };
+        let screening = self.screen(offer.pod);
         self.decide(offer, screening, want)
+    }
+
+    /// Judges a pod's protections now, for [`Self::decide`] later. Upstream does so for a whole
+    /// node before it evicts, which matters to `minReplicas`.
+    pub(crate) fn screen(&self, pod: PodView<'a>) -> Screening {
+        Screening { protections: self.protections(pod), node_fit: None }
     }
 
     /// Offers pods in this order, but judges protections and `nodeFit` before the first is
@@ -210,7 +218,8 @@ impl<'p, 'a> Planner<'p, 'a> {
         self.node_fit.as_mut().map_or(Ok(()), |node_fit| node_fit.elsewhere(&self.session.working, pod))
     }
 
-    fn decide(&mut self, offer: Offer<'a>, screening: Screening, want: Want<'_, 'a>) -> Verdict {
+    /// Takes an offer through the gates.
+    pub(crate) fn decide(&mut self, offer: Offer<'a>, screening: Screening, want: Want<'_, 'a>) -> Verdict {
         if self.is_abandoned() {
             return Verdict::Kept(Cause::Paused);
         }

@@ -10,6 +10,8 @@ mod place;
 mod profile;
 mod schema;
 pub(crate) mod selector;
+#[cfg(test)]
+mod tests;
 pub(crate) mod values;
 mod window;
 mod yaml;

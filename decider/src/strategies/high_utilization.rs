@@ -81,14 +81,15 @@ impl HighUtilization {
         scale: &Scale<'_>,
         headroom: &mut Headroom<'a>,
     ) -> Result<(), String> {
-        let mut pods = planner.pods_on(usage.node);
-        shared::by_priority(&mut pods);
-        for pod in pods {
+        for (pod, screening) in utilization::candidates(planner, usage.node) {
             if let Some(resource) = headroom.exhausted() {
                 return Err(format!("the other nodes have no more room for {}", scale.resources[resource]));
             }
-            let verdict = planner
-                .offer(self.offer(pod, usage, scale).provided(headroom.admits(&pod)), Want::Elsewhere(&is_empty));
+            let verdict = planner.decide(
+                self.offer(pod, usage, scale).provided(headroom.admits(&pod)),
+                screening,
+                Want::Elsewhere(&is_empty),
+            );
             if verdict.is_evicted() {
                 headroom.take(&utilization::each(pod.requests(), &scale.resources));
             } else if verdict.closes_node() {

@@ -10,10 +10,7 @@ use serde::Deserialize;
 
 use super::{
     Plugin, Point, Strategy,
-    shared::{
-        self,
-        utilization::{self, Headroom, Percent, Scale, Thresholds, Usage},
-    },
+    shared::utilization::{self, Headroom, Percent, Scale, Thresholds, Usage},
 };
 use crate::{
     Needs,
@@ -169,9 +166,7 @@ impl<'a> Pass<'_, 'a> {
         } else {
             usize::MAX
         });
-        let mut pods = planner.pods_on(usage.node);
-        shared::by_priority(&mut pods);
-        for pod in pods {
+        for (pod, screening) in utilization::candidates(planner, usage.node) {
             let over = (0..target.len()).filter(|&at| usage.used[at] > target[at]);
             let Some(worst) = over.max_by(|&a, &b| usage.percent(a).total_cmp(&usage.percent(b))) else { return };
             if allowed == 0 || self.headroom.exhausted().is_some() {
@@ -191,7 +186,11 @@ impl<'a> Pass<'_, 'a> {
                 .provided(self.headroom.admits(&pod))
                 .provided(keep_if(amounts.is_none(), Cause::NoMetrics, || "it has no metrics"));
             let amounts = amounts.unwrap_or_default();
-            match planner.offer(offer, Want::Elsewhere(&|working, _, node| self.overloads(working, node, &amounts))) {
+            match planner.decide(
+                offer,
+                screening,
+                Want::Elsewhere(&|working, _, node| self.overloads(working, node, &amounts)),
+            ) {
                 Verdict::Evicted { landing } => {
                     allowed -= 1;
                     utilization::subtract(&mut usage.used, &amounts);

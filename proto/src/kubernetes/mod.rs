@@ -11,6 +11,8 @@ mod objects;
 mod pod;
 mod quantity;
 mod requests;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

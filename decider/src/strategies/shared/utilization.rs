@@ -12,9 +12,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    cluster::{Cluster, NodeId, Working},
+    cluster::{Cluster, NodeId, PodView, Working},
     gates::{Gate, keep_if},
     matching::tolerates,
+    planner::{Planner, Screening},
     policy::{Place, selector::NameFilter},
 };
 
@@ -149,6 +150,13 @@ impl<'a> Headroom<'a> {
             || "every node that has room has a taint that it does not tolerate",
         )
     }
+}
+
+/// A node's pods in the order of eviction, each screened before any goes.
+pub(crate) fn candidates<'a>(planner: &Planner<'_, 'a>, node: NodeId) -> Vec<(PodView<'a>, Screening)> {
+    let mut pods = planner.pods_on(node);
+    super::by_priority(&mut pods);
+    pods.into_iter().map(|pod| (pod, planner.screen(pod))).collect()
 }
 
 /// The amount of each of `resources`.

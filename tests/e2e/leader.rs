@@ -1,0 +1,66 @@
+//! Leader election on upstream's Lease.
+
+use crate::support::*;
+
+const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/descheduler";
+pub(crate) const ELECTED: [&str; 5] = [
+    OFTEN,
+    "--leader-elect",
+    "--leader-elect-lease-duration=5s",
+    "--leader-elect-renew-deadline=4s",
+    "--leader-elect-retry-period=300ms",
+];
+
+pub(crate) fn held_by_upstream(seconds: u32) -> Value {
+    let spec = json!({"holderIdentity": "upstream_1", "leaseDurationSeconds": seconds, "renewTime": "2020-01-01T00:00:00.000000Z"});
+    json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"namespace": "kube-system", "name": "descheduler"}, "spec": spec})
+}
+
+#[test]
+fn stands_by_while_upstream_holds_the_lease_and_stops_when_deposed() {
+    let plane = retiring_plane();
+    plane.app("web", &["old"; 20], json!({}));
+    plane.admin.create(held_by_upstream(3600));
+    let webhook = Webhook::start(&plane, |_| Ruling::AllowAfter(Duration::from_secs(1)));
+    let actuator = Actuator::start_as(&plane, &plane.grant(upstream_rbac()), &untainting(""), &ELECTED);
+    wait_until("it to be ready", || actuator.get("/readyz").0 == 200);
+    // By this process's clock the record is new, however old its renewTime is.
+    std::thread::sleep(Duration::from_secs(1));
+    assert_eq!((webhook.asked().len(), actuator.metric("reseat_leading")), (0, 0.0));
+
+    plane.admin.patch(LEASE, json!({"spec": {"holderIdentity": "", "leaseDurationSeconds": 1}}));
+    wait_until("an eviction", || !webhook.asked().is_empty());
+    plane.admin.patch(LEASE, json!({"spec": held_by_upstream(3600)["spec"]}));
+    actuator.wait_for_log("standing by");
+    let asked = webhook.asked().len();
+    std::thread::sleep(Duration::from_secs(3));
+    assert!(webhook.asked().len() <= asked + 1 && asked < 20);
+    actuator.process.terminate().succeeds();
+    assert_eq!(plane.admin.get(LEASE).unwrap()["spec"]["holderIdentity"], "upstream_1");
+}
+
+#[test]
+fn a_new_leader_continues_where_a_frozen_one_stopped() {
+    let plane = retiring_plane();
+    plane.annotated_app("web", &["old"; 8], json!({MANUAL: ""}), json!({}));
+    let webhook = Webhook::start(&plane, |_| Ruling::AllowAfter(Duration::from_millis(700)));
+    let policy = untainting("reseat: {rateLimits: [{scope: Workload, max: 5, per: 1h}]}");
+    let first = Actuator::start(&plane, &policy, &ELECTED);
+    first.wait_for_log("this replica leads");
+    let second = Actuator::start(&plane, &policy, &ELECTED);
+    wait_until("two evictions", || webhook.asked().len() >= 2);
+    first.signal(Signal::STOP);
+
+    second.wait_for_log("this replica leads");
+    first.signal(Signal::CONT);
+    first.wait_for_log("standing by");
+    second.wait_for_cycles(4);
+    assert_eq!(webhook.asked().len(), 5);
+    assert_none_twice(&webhook.asked());
+    assert_eq!(plane.admin.get(LEASE).unwrap()["spec"]["leaseTransitions"], 1);
+
+    second.process.terminate().succeeds();
+    wait_until("the first to lead again", || first.count("this replica leads") == 2);
+    first.process.terminate().succeeds();
+    assert_eq!(plane.admin.get(LEASE).unwrap()["spec"]["holderIdentity"], "");
+}
