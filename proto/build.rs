@@ -28,8 +28,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("reseat.v1.bin"), compiler.encode_file_descriptor_set())?;
     let descriptors = compiler.file_descriptor_set();
 
-    let mut builder =
-        tonic_prost_build::configure().build_transport(false).btree_map(".").codec_path("crate::codec::BoundedCodec");
+    let mut builder = tonic_prost_build::configure()
+        .build_transport(false)
+        .btree_map(".")
+        .boxed(".reseat.v1.Eviction.landing")
+        .codec_path("crate::codec::BoundedCodec");
     for name in HASHED {
         builder = builder.type_attribute(format!(".reseat.v1.{name}"), "#[derive(Eq, Hash)]");
     }

@@ -6,7 +6,7 @@ use reseat_proto::{
     Printable,
     transport::{self, Pool, SetupError, TlsFiles},
 };
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, runtime::Builder};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
@@ -40,7 +40,10 @@ pub(crate) fn main() -> ExitCode {
         println!("reseat-actuator {}", env!("CARGO_PKG_VERSION"));
         return ExitCode::SUCCESS;
     }
-    let runtime = tokio::runtime::Runtime::new().map_err(|error| Failure::Run(error.to_string()));
+    // One cluster's work is one task and its requests. Handing those between threads costs more than it saves.
+    let mut builder =
+        if flags.clusters.is_some() { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    let runtime = builder.enable_all().build().map_err(|error| Failure::Run(error.to_string()));
     let outcome = runtime.and_then(|runtime| {
         let outcome = runtime.block_on(run(flags));
         // A credential plugin that hangs must not keep the process.

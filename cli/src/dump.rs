@@ -44,7 +44,7 @@ fn read_yaml(mut input: impl Read, dump: &mut Dump) -> Result<(), String> {
         strict_booleans: true,
         with_snippet: false,
         budget: serde_saphyr::budget! {
-            max_reader_input_bytes: None, max_documents: ANY, max_events: ANY, max_nodes: ANY, max_total_scalar_bytes: ANY, max_depth: 128,
+            max_reader_input_bytes: None, max_documents: ANY, max_events: ANY, max_nodes: ANY, max_total_scalar_bytes: ANY, max_depth: 64,
         },
     };
     TARGET.set((std::mem::take(dump), None));

@@ -107,7 +107,7 @@ fn of_pod<'a>(mut session: Session<'a>, pod: PodView<'a>) -> Result<ExplainRespo
     lines.extend(
         answer.findings.iter().map(|finding| format!("  {}: its node is {}", finding.strategy, standing_of(finding))),
     );
-    answer.landing = answer.evictions.first().map_or(otherwise, |eviction| eviction.landing.clone());
+    answer.landing = answer.evictions.first().map_or(otherwise, |eviction| eviction.landing.as_deref().cloned());
     lines.extend(answer.landing.iter().flat_map(|landing| landing_lines(landing, !answer.evictions.is_empty())));
     Ok(ExplainResponse { lines, ..answer })
 }

@@ -15,7 +15,7 @@ pub(crate) const MAX_CONCURRENT: usize = 32;
 /// What has waited this long rests on an old plan, and is planned again.
 pub(crate) const MAX_WAIT: Duration = Duration::from_secs(30);
 const CAPACITY: usize = 30_000;
-const MAX_BATCH: usize = 1024;
+const MAX_RECORDED: usize = 1024;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Lane {
@@ -51,6 +51,8 @@ pub(crate) struct Queue {
     /// The lanes that have jobs and no request out.
     ready: VecDeque<Lane>,
     waiting: usize,
+    /// Of those that wait.
+    recorded: usize,
     out: usize,
     /// Since the queue was last idle.
     sent: usize,
@@ -95,6 +97,7 @@ impl Queue {
     pub(crate) fn start(&mut self) -> Option<Job> {
         let job = self.lanes.get_mut(&self.ready.pop_front()?)?.pop_front()?;
         (self.waiting, self.out, self.sent) = (self.waiting - 1, self.out + 1, self.sent + 1);
+        self.recorded -= usize::from(job.is_recorded);
         Some(job)
     }
 
@@ -112,20 +115,17 @@ impl Queue {
     /// After a crash each of them counts as sent for a while. So a batch starts as just the jobs
     /// that can go at once, and grows with what has been sent, which keeps writes few in a large plan.
     pub(crate) fn batch(&self) -> Vec<(Lane, EntryId)> {
-        let (size, depth) = ((MAX_CONCURRENT + self.sent / 4).min(MAX_BATCH), 1 + self.sent / 16);
+        let room = (self.sent / 4).min(MAX_RECORDED).saturating_sub(self.recorded);
+        let (size, depth) = (MAX_CONCURRENT + room, 1 + room / MAX_CONCURRENT.min(self.lanes.len().max(1)));
         let jobs = self.ready.iter().flat_map(|lane| self.lanes[lane].iter().take(depth));
         jobs.take(size).filter(|job| !job.is_recorded).map(|job| (job.lane.clone(), job.id)).collect()
     }
 
     pub(crate) fn mark_recorded(&mut self, batch: &[(Lane, EntryId)]) {
         for (lane, id) in batch {
-            self.lanes
-                .get_mut(lane)
-                .into_iter()
-                .flatten()
-                .find(|job| job.id == *id)
-                .into_iter()
-                .for_each(|job| job.is_recorded = true);
+            if let Some(job) = self.lanes.get_mut(lane).into_iter().flatten().find(|job| job.id == *id) {
+                self.recorded += usize::from(!std::mem::replace(&mut job.is_recorded, true));
+            }
         }
     }
 
@@ -139,6 +139,7 @@ impl Queue {
         }
         if !withdrawn.is_empty() {
             self.waiting -= withdrawn.len();
+            self.recorded -= withdrawn.iter().filter(|job| job.is_recorded).count();
             self.ready.retain(|lane| !self.lanes[lane].is_empty() || self.lanes.remove(lane).is_none());
         }
         withdrawn

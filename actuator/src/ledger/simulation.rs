@@ -102,7 +102,8 @@ struct World<'p> {
     answers: VecDeque<(EntryId, Option<Stage>)>,
     /// Migrations that are accepted and have not ended.
     migrating: HashSet<usize>,
-    effects: Vec<Time>,
+    /// When each pod was disrupted. A migration that is called off disrupts none, and may go unseen.
+    effects: Vec<(usize, Time)>,
     effects_this_interval: usize,
 }
 
@@ -168,13 +169,14 @@ impl<'p> World<'p> {
             Some(_) => self.change(pod, None),
             None => {}
         }
-        self.effects.extend(has_effect.then_some(self.now));
+        self.effects.extend(has_effect.then_some((pod, self.now)));
         self.effects_this_interval += usize::from(has_effect && id.is_some());
         self.answers.extend(id.map(|id| (id, if is_answer_lost { Some(Stage::Unknown) } else { stage })));
 
         assert!(self.effects_this_interval <= PER_INTERVAL && self.migrating.len() <= IN_BACKGROUND);
         assert!(
-            self.effects.iter().filter(|&&time| self.now.since(time) < Duration::from_secs(3600)).count() <= PER_HOUR
+            self.effects.iter().filter(|&&(_, time)| self.now.since(time) < Duration::from_secs(3600)).count()
+                <= PER_HOUR
         );
     }
 
@@ -224,6 +226,7 @@ impl<'p> World<'p> {
                 let is_annotated = self.real[pod].as_ref().is_some_and(Pod::is_evacuating);
                 self.change(pod, (!completes).then(|| vm(&pod.to_string(), !is_annotated)));
                 self.migrating.retain(|&other| other != pod || !completes && !is_annotated);
+                self.effects.retain(|&(other, _)| other != pod || completes || !is_annotated);
             }
             Step::Migrate { .. } => {}
             Step::Wait(seconds) => self.wait(seconds),

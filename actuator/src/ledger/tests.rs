@@ -96,7 +96,7 @@ fn only_an_unconfirmed_eviction_expires_and_an_overdue_one_is_not_adopted_again(
 /// The judgement on one move from `old`, predicted to go to `new`, whose replacement gets `node`.
 fn judged(node: &str, must_move: bool) -> (Judgement, usize) {
     let (mut ledger, victim) = (Ledger::new(true), pod("victim", "old", &[]));
-    let landing = Some(Landing { candidates: vec!["new".into()], candidate_count: 1, ..Landing::default() });
+    let landing = Some(Box::new(Landing { candidates: vec!["new".into()], candidate_count: 1, ..Landing::default() }));
     let id = sending(
         &mut ledger,
         &victim,

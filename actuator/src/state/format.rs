@@ -10,7 +10,7 @@ const VERSION: u64 = 1;
 /// Under a ConfigMap's 1 MiB.
 const MAX_BYTES: usize = 1_000_000;
 /// How many evictions are stored only so that their moves can be verified.
-const MAX_MOVES: usize = 1000;
+const MAX_MOVES: usize = 500;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(bound(deserialize = "E: Deserialize<'de>"))]

@@ -1,5 +1,7 @@
 //! Counts evictions by cluster, node, namespace and workload, and says whether one more fits.
 
+use std::collections::VecDeque;
+
 use foldhash::HashMap;
 use reseat_proto::{
     Pod, Time,
@@ -18,25 +20,31 @@ use crate::{
 
 const SCOPES: [Scope; 4] = [Scope::Cluster, Scope::Node, Scope::Namespace, Scope::Workload];
 
-/// When evictions were made, in order. One that is in flight has no time yet, and never ages.
+/// When evictions were made. One that is in flight has no time yet, and never ages.
 #[derive(Debug, Default, PartialEq)]
-struct Times(Vec<Option<Time>>);
+struct Times {
+    in_flight: usize,
+    /// In order. Changes are mostly at either end.
+    ended: VecDeque<Time>,
+}
 
 impl Times {
     fn change(&mut self, charge: &Charge, adding: bool) {
-        let time = (!charge.in_flight).then(|| Time::from_millis(charge.at));
-        let order = |time: Option<Time>| (time.is_none(), time);
-        let after = self.0.partition_point(|&other| order(other) <= order(time));
-        if adding {
-            self.0.insert(after, time);
-        } else if after > 0 {
-            self.0.remove(after - 1);
+        let time = Time::from_millis(charge.at);
+        match (charge.in_flight, adding) {
+            (true, true) => self.in_flight += 1,
+            (true, false) => self.in_flight = self.in_flight.saturating_sub(1),
+            (false, true) => self.ended.insert(self.ended.partition_point(|&other| other <= time), time),
+            (false, false) => self.ended.binary_search(&time).into_iter().for_each(|at| _ = self.ended.remove(at)),
         }
     }
 
     /// The time of the `n`th latest, counted from 1.
     fn latest(&self, n: usize, now: Time) -> Option<Time> {
-        Some(self.0.get(self.0.len().checked_sub(n)?)?.unwrap_or(now))
+        match n.saturating_sub(self.in_flight) {
+            0 => Some(now),
+            back => Some(self.ended[self.ended.len().checked_sub(back)?]),
+        }
     }
 }
 
@@ -82,14 +90,17 @@ impl Tally {
         let by = if adding { 1 } else { -1 };
         for (scope, key) in SCOPES.into_iter().filter_map(|scope| Some((scope, key(scope, charge)?))) {
             let table = &mut self.0[scope as usize];
-            let spent = table.entry(key.into()).or_default();
+            let spent = match table.get_mut(key) {
+                Some(spent) => spent,
+                None => table.entry(key.into()).or_default(),
+            };
             spent.this_interval += by * i64::from(charge.this_interval || charge.in_flight);
             spent.in_background += by * i64::from(charge.background && charge.in_flight);
             spent.times.change(charge, adding);
             if charge.paced && scope == Scope::Workload {
                 spent.paced.change(charge, adding);
             }
-            if spent.times.0.is_empty() {
+            if spent.times == Times::default() {
                 table.remove(key);
             }
         }

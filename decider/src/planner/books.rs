@@ -1,7 +1,7 @@
 //! What a session has evicted and kept, and the facts that gates read off that.
 
 use foldhash::HashMap;
-use reseat_proto::v1::{Claim, Kept, Labels, Motive, Node, Obstacle};
+use reseat_proto::v1::{Charge, Claim, Eviction, Kept, Labels, Motive, Node, Obstacle};
 
 use super::session::{Commit, Session};
 use crate::{Facts, Replicas, cluster::PodView};
@@ -18,23 +18,25 @@ impl<'a> Session<'a> {
     }
 
     /// Books an eviction that the working copy already shows.
-    pub(super) fn commit(&mut self, commit: Commit<'a>) {
-        self.tally.add(&commit.charge);
+    pub(super) fn commit(&mut self, pod: PodView<'a>, eviction: Eviction, charge: &Charge) {
+        let commit = Commit { pod, eviction, paced: charge.paced, background: charge.background };
+        self.tally.add(charge);
         self.budgets.spend(commit.pod, 1);
         if let Some(owned) = self.owned.get_mut() {
             for owner in &commit.pod.pod.template.owners {
                 owned.entry(&owner.uid).and_modify(|pods| *pods = pods.saturating_sub(1));
             }
         }
-        if let Some(replicas) = self.replicas.get_mut().and_then(|all| all.get_mut(&commit.charge.workload)) {
-            replicas.allow_for(&commit.charge, Some(&commit.pod));
+        if let Some(replicas) = self.replicas.get_mut().and_then(|all| all.get_mut(&charge.workload)) {
+            replicas.allow_for(charge, Some(&commit.pod));
         }
         self.commits.push(commit);
     }
 
     /// Takes back the evictions from the `from`th on, and keeps their pods instead.
     pub(super) fn revoke(&mut self, from: usize, obstacle: &Obstacle) {
-        for Commit { pod, eviction, charge } in self.commits.split_off(from) {
+        for commit in self.commits.split_off(from) {
+            let (charge, Commit { pod, eviction, .. }) = (commit.charge(self.now), commit);
             self.working.restore(pod);
             self.tally.remove(&charge);
             self.budgets.spend(pod, -1);
@@ -58,7 +60,7 @@ impl<'a> Session<'a> {
     }
 
     fn count_replicas(&self) -> HashMap<String, Replicas> {
-        let charges = self.context.history.charges.iter().chain(self.commits.iter().map(|commit| &commit.charge));
+        let charges = self.context.history.charges.iter();
         let mut open: HashMap<&str, _> =
             charges.filter(|c| c.in_flight || c.awaited).map(|c| (c.uid.as_str(), c)).collect();
         let mut counted = HashMap::<_, Replicas>::default();
@@ -66,8 +68,8 @@ impl<'a> Session<'a> {
             let replicas = counted.entry(pod.pod.workload()).or_default();
             replicas.count(&pod, 1);
             if self.working.is_evicted(pod) {
-                let evacuation = || crate::Tally::charge_for(&pod, self.now);
-                replicas.allow_for(&open.remove(&*pod.uid).cloned().unwrap_or_else(evacuation), Some(&pod));
+                let in_flight = || crate::Tally::charge_for(&pod, self.now);
+                replicas.allow_for(&open.remove(&*pod.uid).cloned().unwrap_or_else(in_flight), Some(&pod));
             }
         }
         let mut by_id: HashMap<String, Replicas> =

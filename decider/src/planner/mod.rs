@@ -17,7 +17,6 @@ use reseat_proto::{
     Time,
     v1::{Cause, Charge, Eviction, Landing, NodeFinding, Obstacle},
 };
-use session::Commit;
 pub(crate) use session::Session;
 
 use crate::{
@@ -243,11 +242,11 @@ impl<'p, 'a> Planner<'p, 'a> {
                     motive: Some(motive),
                     workload: pod.workload().to_string(),
                     budget: self.session.budgets.of(pod).map(|budget| budget.name.clone()).unwrap_or_default(),
-                    landing,
+                    landing: landing.map(Box::new),
                     must_move: matches!(want, Want::Elsewhere(_) | Want::Balanced(_)),
                     dry_run: self.profile.additions.dry_run,
                 };
-                self.session.commit(Commit { pod, eviction, charge });
+                self.session.commit(pod, eviction, &charge);
                 verdict
             }
             Err(obstacle) => {

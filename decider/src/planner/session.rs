@@ -24,7 +24,15 @@ const MAX_WARNINGS: usize = 100;
 pub(super) struct Commit<'a> {
     pub(super) pod: PodView<'a>,
     pub(super) eviction: Eviction,
-    pub(super) charge: Charge,
+    /// What its charge had for these two. A plan has too many commits to keep whole charges.
+    pub(super) paced: bool,
+    pub(super) background: bool,
+}
+
+impl Commit<'_> {
+    pub(super) fn charge(&self, now: Time) -> Charge {
+        Charge { paced: self.paced, background: self.background, ..Tally::charge_for(&self.pod, now) }
+    }
 }
 
 pub(crate) struct Session<'a> {

@@ -136,7 +136,15 @@ fn at(line: u32, message: String) -> Diagnostic {
     Diagnostic { line, path: String::new(), message }
 }
 
+/// The parser takes more stack for 64 levels than a caller's thread may have, so it gets its own.
 fn documents(text: &str, lines_before: u32) -> Result<Vec<Child>, Diagnostic> {
+    std::thread::scope(|scope| {
+        let parser = std::thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, || parse(text, lines_before));
+        parser.map_err(|error| at(0, error.to_string()))?.join().map_err(|_| at(0, "not valid YAML".into()))?
+    })
+}
+
+fn parse(text: &str, lines_before: u32) -> Result<Vec<Child>, Diagnostic> {
     const LIMITS: &str = "a policy is at most 1 MiB and 64 levels deep, with its aliases expanded";
     if text.len() > MAX_BYTES {
         return Err(at(0, format!("this is too large: {LIMITS}")));

@@ -1,6 +1,6 @@
 //! Gives equal values one allocation, and lets go of those that no pod uses any more.
 
-use std::{borrow::Borrow, hash::Hash, sync::Arc};
+use std::{hash::Hash, sync::Arc};
 
 use foldhash::HashSet;
 
@@ -28,16 +28,17 @@ impl<T: ?Sized> Default for Interner<T> {
     }
 }
 
-impl<T: Hash + Eq + ?Sized> Interner<T> {
-    pub(super) fn intern(&mut self, value: impl Borrow<T> + Into<Arc<T>>) -> Arc<T> {
-        if let Some(shared) = self.values.get(value.borrow()) {
+impl<T: Hash + Eq + ToOwned<Owned: Into<Arc<T>>> + ?Sized> Interner<T> {
+    /// What is kept is a copy, whose lists have no room to spare.
+    pub(super) fn intern(&mut self, value: &T) -> Arc<T> {
+        if let Some(shared) = self.values.get(value) {
             return shared.clone();
         }
         if self.values.len() >= self.sweep_at {
             self.values.retain(|shared| Arc::strong_count(shared) > 1);
             self.sweep_at = self.values.len() + self.values.len() / 4 + 64;
         }
-        let shared = value.into();
+        let shared: Arc<T> = value.to_owned().into();
         self.values.insert(shared.clone());
         shared
     }

@@ -153,10 +153,10 @@ pub(super) fn convert<'a>(pod: Outline<'a, Spec<'a>, Status<'a>>, interners: &mu
         name: (*metadata.name).into(),
         uid: (*metadata.uid).into(),
         namespace: interners.names.intern(metadata.namespace()),
-        node: interners.names.intern(&*spec.node_name),
-        labels: interners.labels.intern(metadata.labels()),
-        node_rules: interners.node_rules.intern(node_rules),
-        state: interners.states.intern(state(&metadata, &status)),
+        node: interners.names.intern(&spec.node_name),
+        labels: interners.labels.intern(&metadata.labels()),
+        node_rules: interners.node_rules.intern(&node_rules),
+        state: interners.states.intern(&state(&metadata, &status)),
         created: metadata.creation_timestamp.0,
         started: status.start_time.0,
         transitions: status.conditions.iter().filter_map(|condition| condition.last_transition_time.0).collect(),
@@ -165,7 +165,7 @@ pub(super) fn convert<'a>(pod: Outline<'a, Spec<'a>, Status<'a>>, interners: &mu
             .iter()
             .filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.id.owned()))
             .collect(),
-        template: interners.templates.intern(template(&mut metadata, spec, &status)),
+        template: interners.templates.intern(&template(&mut metadata, spec, &status)),
     }
 }
 
