@@ -54,8 +54,13 @@ fn a_new_leader_continues_where_a_frozen_one_stopped() {
     second.wait_for_log("this replica leads");
     first.signal(Signal::CONT);
     first.wait_for_log("standing by");
+    wait_until("the limit", || {
+        second.metric(r#"reseat_pods_kept{reason="rate_limit""#) == 3.0
+            && !stored_state(&plane).to_string().contains("sending")
+    });
     second.wait_for_cycles(4);
-    assert_eq!(webhook.asked().len(), 5);
+    // One may have been written down and never sent. It stays charged.
+    assert!((4..=5).contains(&webhook.asked().len()), "{:?}", webhook.asked());
     assert_none_twice(&webhook.asked());
     assert_eq!(plane.admin.get(LEASE).unwrap()["spec"]["leaseTransitions"], 1);
 

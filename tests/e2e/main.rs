@@ -1,11 +1,17 @@
 //! reseat's binaries on a real control plane. Each test starts its own.
 
+mod api;
 mod background;
 mod basics;
+mod clusters;
+mod deciders;
 mod faults;
+mod landing;
 mod leader;
 mod state;
 mod strategies;
 mod support;
+mod trace;
 mod triggers;
+mod trust;
 mod usage;

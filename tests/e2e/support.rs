@@ -141,6 +141,29 @@ pub(crate) fn reseat(args: &[&str]) -> Finished {
     Process::ours("reseat", args).finish()
 }
 
+pub(crate) fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()
+}
+
+/// Serves gRPC on loopback for as long as the runtime is held.
+pub(crate) fn serve(routes: tonic::service::Routes) -> (String, tokio::runtime::Runtime) {
+    let runtime = runtime();
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    runtime.spawn(
+        tonic::transport::Server::builder()
+            .add_routes(routes)
+            .serve_with_incoming(tonic::transport::server::TcpIncoming::from(listener)),
+    );
+    (address, runtime)
+}
+
+/// A saved plan that names these pods, and nothing else.
+pub(crate) fn plan_of(plane: &Plane, names: &[&str]) -> String {
+    let named = |name: &&str| json!({"namespace": NAMESPACE, "name": name, "uid": plane.admin.get(&pod_path(name)).map_or(json!("gone"), |pod| pod["metadata"]["uid"].clone())});
+    plane.file(&json!({"evictions": names.iter().map(named).collect::<Vec<_>>()}).to_string())
+}
+
 pub(crate) fn sorted(mut names: Vec<String>) -> Vec<String> {
     names.sort();
     names

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::objects::{NAMESPACE, name};
 
-pub(crate) fn install_crypto() {
+pub fn install_crypto() {
     let _ = rustls::crypto::CryptoProvider::clone(&reseat_proto::transport::crypto()).install_default();
 }
 

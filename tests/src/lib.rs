@@ -7,6 +7,8 @@
 
 pub mod certs;
 mod client;
+pub mod differential;
+pub mod generator;
 mod http_server;
 mod kubelet;
 pub mod objects;
@@ -24,7 +26,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use client::{Client, http_client};
+pub use client::{Client, http_client, install_crypto};
 pub use plane::Plane;
 pub use process::{Finished, Process, binary, free_port};
 pub use rustix::process::Signal;

@@ -69,6 +69,7 @@ struct Shared {
 }
 
 pub struct Proxy {
+    pub url: String,
     /// The administrator's, through the proxy.
     pub kubeconfig: String,
     shared: Arc<Shared>,
@@ -90,9 +91,9 @@ impl Proxy {
         let server = Server::start(Some(plane.authority.issue("127.0.0.1").server_config()), move |request| {
             handle(state.clone(), request)
         });
-        let kubeconfig =
-            plane.kubeconfig_for(&format!("https://{}", server.address), json!({"token": plane.admin.token}));
-        Self { kubeconfig, shared, _server: server }
+        let url = format!("https://{}", server.address);
+        let kubeconfig = plane.kubeconfig_for(&url, json!({"token": plane.admin.token}));
+        Self { url, kubeconfig, shared, _server: server }
     }
 
     pub fn rule(&self, rule: impl FnMut(&Seen) -> Fault + Send + 'static) {

@@ -1,0 +1,152 @@
+//! What an actuator costs: for one cycle, for a relist, for a stream of evictions, and over time.
+
+use std::{
+    path::PathBuf,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use reseat_tests::{
+    Plane, Process, binary,
+    generator::{self, Generator, PODS_PER_NODE, Shape},
+    json,
+    objects::{merged, node, pod, retiring},
+    proxy::{Fault, Proxy},
+    wait_within,
+    webhook::{Ruling, Webhook},
+};
+
+use crate::load::{load, remove_workloads};
+
+const LONG: Duration = Duration::from_secs(3600);
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// There are 30 pods for each
+    #[arg(long, default_value_t = 5000)]
+    nodes: usize,
+    #[arg(long, value_enum, default_value = "typical")]
+    shape: Shape,
+    /// Give pods managedFields, as a real cluster does
+    #[arg(long)]
+    managed_fields: bool,
+    /// Another descheduler's binary, to run with the same flags
+    #[arg(long, value_name = "BINARY")]
+    compare: Option<PathBuf>,
+}
+
+fn start(program: &std::path::Path, kubeconfig: &str, policy: &str, flags: &[&str]) -> Process {
+    let common =
+        ["--kubeconfig", kubeconfig, "--policy-config-file", policy, "--secure-port=0", "--client-connection-qps=-1"];
+    Process::spawn(Command::new(program).args(common).args(flags))
+}
+
+fn wait_for_logged(actuator: &Process, text: &str, times: usize) {
+    wait_within(LONG, text, || {
+        std::thread::sleep(Duration::from_millis(400));
+        (actuator.count(text) >= times).then_some(())
+    });
+}
+
+/// Runs a process to its end behind the proxy, and prints what it cost. Returns how many evictions and events it sent.
+fn measure(label: &str, proxy: &Proxy, start: impl FnOnce() -> Process) -> [usize; 2] {
+    let (before, started, process, mut peak) = (proxy.seen().len(), Instant::now(), start(), 0.0);
+    while let Some(memory) = process.memory("VmHWM") {
+        peak = memory;
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let (wall, cpu, seen) = (started.elapsed().as_secs_f64(), process.cpu(), proxy.seen());
+    let sent = ["/eviction", "/events"]
+        .map(|end| seen[before..].iter().filter(|one| one.method == "POST" && one.path.contains(end)).count());
+    println!("{label:<20} {wall:>7.2} {cpu:>7.2} {peak:>8.0} {:>10} {:>8}", sent[0], sent[1]);
+    process.finish().succeeds();
+    sent
+}
+
+pub(crate) fn compare(&Options { nodes, shape, managed_fields, ref compare }: &Options) {
+    let plane = Plane::without_kubelet();
+    load(&plane, &Generator { shape, managed_fields, ..Generator::typical(nodes) });
+    // Evictions and events are answered here, so that every run finds the same cluster.
+    let proxy = Proxy::start(&plane);
+    proxy.rule(|seen| match (seen.method.as_str(), seen.evicts()) {
+        ("POST", Some(_)) => {
+            Fault::Answer(201, json!({"kind": "Status", "apiVersion": "v1", "status": "Success", "code": 201}), 0)
+        }
+        ("POST", None) => Fault::Answer(201, json!({"kind": "Event", "apiVersion": "events.k8s.io/v1"}), 0),
+        _ => Fault::None,
+    });
+    println!(
+        "{nodes} nodes, {} pods, {shape:?}{}",
+        nodes * PODS_PER_NODE,
+        if managed_fields { ", with managedFields" } else { "" }
+    );
+    println!("{:<20} {:>7} {:>7} {:>8} {:>10} {:>8}", "", "wall s", "cpu s", "peak MiB", "evictions", "events");
+    let ours = binary("reseat-actuator");
+    for (name, text) in generator::policies() {
+        let policy = plane.file(&text);
+        let sent = measure(&format!("reseat, {name}"), &proxy, || {
+            start(&ours, &proxy.kubeconfig, &policy, &[&format!("--state=default/{}", name.to_lowercase())])
+        });
+        if name == "default" {
+            measure("floor", &proxy, || {
+                Process::ours(
+                    "bench",
+                    &["floor", &proxy.url, &plane.admin.token, &sent[0].to_string(), &sent[1].to_string()],
+                )
+            });
+        }
+        if let Some(other) = compare.as_ref().filter(|_| name != "landing") {
+            measure(&format!("other, {name}"), &proxy, || start(other, &proxy.kubeconfig, &policy, &[]));
+        }
+    }
+
+    let actuator =
+        start(&ours, &proxy.kubeconfig, &plane.file(&generator::policies()[0].1), &["--descheduling-interval=1h"]);
+    wait_for_logged(&actuator, "cycle done", 1);
+    proxy.cut_watches();
+    wait_for_logged(&actuator, "the watch works again", 3);
+    println!("peak over a cycle and a relist: {:.0} MiB", actuator.memory("VmHWM").unwrap());
+}
+
+pub(crate) fn throughput() {
+    const PODS: usize = 1000;
+    let plane = Plane::without_kubelet();
+    [merged(node("old", 999), retiring()), node("new", 999)]
+        .into_iter()
+        .for_each(|node| drop(plane.admin.create(node)));
+    for n in 0..PODS {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("app-{}", n / 5), "uid": format!("{}", n / 5)});
+        plane.admin.create(merged(
+            pod(&format!("p{n}"), "app", json!({"nodeName": "old"})),
+            json!({"metadata": {"ownerReferences": [owner]}}),
+        ));
+    }
+    let webhook = Webhook::start(&plane, |_| Ruling::AllowAfter(Duration::from_millis(50)));
+    let policy = plane.file(&generator::policies()[0].1);
+    let (started, actuator) = (Instant::now(), start(&binary("reseat-actuator"), &plane.kubeconfig, &policy, &[]));
+    actuator.finish().succeeds();
+    let seconds = started.elapsed().as_secs_f64();
+    println!(
+        "{} evictions in {seconds:.1} s from start to exit: {:.0} a second",
+        webhook.asked().len(),
+        webhook.asked().len() as f64 / seconds
+    );
+}
+
+pub(crate) fn soak(nodes: usize) {
+    let plane = Plane::without_kubelet();
+    let policy = plane.file(&generator::policies()[0].1);
+    let actuator =
+        start(&binary("reseat-actuator"), &plane.kubeconfig, &policy, &["--descheduling-interval=1s", "--dry-run"]);
+    let sizes = (0..=10).map(|generation| {
+        remove_workloads(&plane);
+        load(&plane, &Generator { generation, ..Generator::typical(nodes) });
+        wait_for_logged(&actuator, "cycle done", actuator.count("cycle done") + 2);
+        format!("{:.0}", actuator.memory("VmRSS").unwrap())
+    });
+    println!(
+        "MiB with {} pods, at first and after each replacement of all: {}",
+        nodes * PODS_PER_NODE,
+        sizes.collect::<Vec<_>>().join(" ")
+    );
+}

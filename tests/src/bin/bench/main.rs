@@ -1,0 +1,82 @@
+//! Whole-process benchmarks on a real control plane. `tests/bench` builds and runs them.
+
+mod cycle;
+mod floor;
+mod load;
+mod services;
+
+use clap::Parser;
+use reseat_tests::{
+    differential::Trial,
+    generator::{Generator, Shape},
+};
+
+#[derive(Parser)]
+enum Bench {
+    /// One cycle's wall time, CPU and memory by policy, beside a bare client's
+    Cycle(cycle::Options),
+    /// Evictions a second, behind a webhook that takes 50 ms
+    Throughput,
+    /// Memory while every pod is replaced ten times
+    Soak {
+        #[arg(long, default_value_t = 200)]
+        nodes: usize,
+    },
+    /// Plans a second from one decider and from two, each on a core, and the snapshot's size
+    Deciders {
+        #[arg(long, default_value_t = 500)]
+        nodes: usize,
+    },
+    /// What each further cluster costs an actuator
+    Clusters,
+    /// How often kube-scheduler picks a predicted node
+    Landing,
+    /// Print a generated cluster, for `reseat plan -f`
+    Dump {
+        #[arg(long, default_value_t = 5000)]
+        nodes: usize,
+        #[arg(long, value_enum, default_value = "typical")]
+        shape: Shape,
+    },
+    #[command(hide = true)]
+    Floor(floor::Options),
+}
+
+fn main() {
+    match Bench::parse() {
+        Bench::Cycle(options) => cycle::compare(&options),
+        Bench::Throughput => cycle::throughput(),
+        Bench::Soak { nodes } => cycle::soak(nodes),
+        Bench::Deciders { nodes } => services::deciders(nodes),
+        Bench::Clusters => services::clusters(),
+        Bench::Landing => landing(),
+        Bench::Dump { nodes, shape } => {
+            Generator { shape, ..Generator::typical(nodes) }.generate(|object| println!("{object}"))
+        }
+        Bench::Floor(options) => floor::run(&options),
+    }
+}
+
+fn landing() {
+    for (name, trial) in [
+        ("4-20 nodes, LeastAllocated", Trial { seeds: 100..122, nodes: 4..21, placements: 45, most_allocated: false }),
+        ("4-20 nodes, MostAllocated", Trial { seeds: 200..210, nodes: 4..21, placements: 45, most_allocated: true }),
+        (
+            "400 nodes, LeastAllocated",
+            Trial { seeds: 300..301, nodes: 400..401, placements: 300, most_allocated: false },
+        ),
+    ] {
+        let score = trial.run();
+        let each = |sum: usize| sum as f64 / score.placements as f64;
+        println!(
+            "{name}: {} placements, {} outside the set, {} pending; the set has {:.1} of {:.1} nodes; {:.0}% on the charged node",
+            score.placements,
+            score.misses.len(),
+            score.pending.len(),
+            each(score.predicted_nodes),
+            each(score.cluster_nodes),
+            100.0 * each(score.on_charged_node),
+        );
+        score.misses.iter().chain(&score.pending).for_each(|miss| println!("  {miss}"));
+    }
+}
