@@ -1,0 +1,80 @@
+{{/* The actuator's pod template, for a Deployment or a CronJob. */}}
+{{- define "reseat.pod" -}}
+{{- $tls := or .Values.decider.enabled .Values.api.enabled -}}
+{{- $lasting := eq .Values.kind "Deployment" -}}
+metadata:
+  labels:
+    {{- merge (include "reseat.selector" . | fromYaml) (.Values.podLabels | default dict) (.Values.commonLabels | default dict) | toYaml | nindent 4 }}
+  {{- with .Values.podAnnotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+spec:
+  serviceAccountName: {{ include "reseat.serviceAccount" . | quote }}
+  restartPolicy: {{ $lasting | ternary "Always" "Never" }}
+  {{- include "reseat.placement" . | nindent 2 }}
+  {{- with include "reseat.pick" (list .Values "affinity" "topologySpreadConstraints" "automountServiceAccountToken") }}
+  {{- . | nindent 2 }}
+  {{- end }}
+  containers:
+  - name: {{ .Chart.Name }}
+    {{- include "reseat.image" . | nindent 4 }}
+    command: {{ toJson .Values.command }}
+    args:
+    {{- if .Values.clusters.list }}
+    - --clusters=/policy-dir/clusters.yaml
+    {{- else }}
+    - --policy-config-file=/policy-dir/policy.yaml
+    {{- end }}
+    - {{ printf "--state=%s/%s" .Values.state.namespace .Values.state.name | quote }}
+    {{- if $lasting }}
+    - --descheduling-interval={{ .Values.deschedulingInterval }}
+    {{- end }}
+    {{- if include "reseat.elects" . }}
+    {{- $lease := include "reseat.lease" . | fromYaml }}
+    - --leader-elect
+    - {{ print "--leader-elect-resource-name=" $lease.name | quote }}
+    - {{ print "--leader-elect-resource-namespace=" $lease.namespace | quote }}
+    {{- range $name, $value := pick .Values.leaderElection "leaseDuration" "renewDeadline" "retryPeriod" }}
+    - --leader-elect-{{ kebabcase $name }}={{ $value }}
+    {{- end }}
+    {{- end }}
+    {{- if .Values.decider.enabled }}
+    - --decider={{ include "reseat.fullname" . }}-decider.{{ include "reseat.namespace" . }}.svc:7070
+    {{- end }}
+    {{- if .Values.api.enabled }}
+    - --listen=0.0.0.0:7070
+    {{- range $name, $verbs := .Values.api.allow }}
+    - {{ printf "--grpc-allow=%s=%s" $name (join "," $verbs) | quote }}
+    {{- end }}
+    {{- end }}
+    {{- if $tls }}
+    {{- include "reseat.tlsFlags" . | nindent 4 }}
+    {{- end }}
+    {{- include "reseat.flags" .Values.cmdOptions | trim | nindent 4 }}
+    {{- include "reseat.pick" (list .Values "resources" "ports" "livenessProbe" ($lasting | ternary "readinessProbe" "")) | nindent 4 }}
+    volumeMounts:
+    - {name: policy, mountPath: /policy-dir, readOnly: true}
+    {{- if $tls }}
+    - {name: tls, mountPath: /grpc-tls, readOnly: true}
+    {{- end }}
+    {{- if .Values.clusters.list }}
+    - {name: kubeconfigs, mountPath: /kubeconfigs, readOnly: true}
+    {{- end }}
+    {{- range .Values.extraVolumeMounts }}
+    - {{ toJson . }}
+    {{- end }}
+  volumes:
+  - name: policy
+    configMap: {name: {{ include "reseat.fullname" . }}}
+  {{- if $tls }}
+  - name: tls
+    secret: {secretName: {{ include "reseat.tlsSecret" (dict "root" . "side" "actuator") | quote }}}
+  {{- end }}
+  {{- if .Values.clusters.list }}
+  - name: kubeconfigs
+    secret: {secretName: {{ required "clusters.list needs clusters.kubeconfigSecret" .Values.clusters.kubeconfigSecret | quote }}}
+  {{- end }}
+  {{- range .Values.extraVolumes }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
