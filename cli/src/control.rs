@@ -125,14 +125,13 @@ pub(crate) async fn set_paused(target: &Target, reason: Option<String>, out: &mu
         }
         (None, _) => {
             let ((api, _), state) = (inputs::connect(&target.kube).await?, &target.kube.state);
-            let was_there = state.status(&api).await.is_ok_and(|status| status.is_some());
-            state
+            let is_heeded = state
                 .set_paused(&api, reason.as_deref())
                 .await
                 .map_err(|error| Failure::Run(format!("cannot annotate the ConfigMap {state}: {error}")))?;
-            if !was_there {
+            if !is_heeded {
                 warn(format_args!(
-                    "no actuator has made the ConfigMap {state}. One with another --state, or no right to read this one, is not affected"
+                    "no actuator has written the ConfigMap {state}. One with another --state, or no right to read this one, is not affected"
                 ));
             }
         }
@@ -231,4 +230,16 @@ fn status_lines(status: &ClusterStatus, is_live: bool) -> Vec<String> {
         in_flight(status).map(|(pod, state, since)| format!("    {pod} on {}: {state} since {since}", pod.node)),
     );
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plan_of_version_1_opens() {
+        let pods = read_plan(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/plan-v1.json")).unwrap();
+        let uids: Vec<_> = pods.iter().map(|pod| pod.uid.as_str()).collect();
+        assert_eq!(uids, ["uid-web-5", "uid-api-0", "uid-api-1", "uid-web-3"]);
+    }
 }

@@ -20,7 +20,9 @@ from reseat.v1 import actuator_pb2, actuator_pb2_grpc, decider_pb2, decider_pb2_
 
 
 def main(policy: str, cluster: str, decider: str, actuator: str | None = None) -> None:
-    request = decider_pb2.PlanRequest(policy=Path(policy).read_text("utf-8"), kubernetes_json=Path(cluster).read_bytes())
+    request = decider_pb2.PlanRequest(
+        policy=Path(policy).read_text("utf-8"), kubernetes_json=Path(cluster).read_bytes()
+    )
     request.now.GetCurrentTime()
     with grpc.insecure_channel(decider, compression=grpc.Compression.Gzip) as channel:
         plan = decider_pb2_grpc.DeciderStub(channel).Plan(request, timeout=60).plan

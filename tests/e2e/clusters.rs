@@ -20,6 +20,10 @@ fn a_frozen_cluster_delays_no_other_and_the_file_can_change() {
     wait_until("east's eviction", || east.admin.pods_on("old").len() == 2);
     std::fs::write(&file, "clusters: [{nmae: west}]").unwrap();
     actuator.wait_for_log("keeping the last good list");
+    let mistyped = merged(all[0].clone(), json!({"policy": "no-such-policy.yaml"}));
+    std::fs::write(&file, json!({"clusters": [mistyped]}).to_string()).unwrap();
+    actuator.wait_for_log("no-such-policy.yaml");
+    actuator.wait_for_metric(r#"reseat_evictions_total{cluster="east""#, 1.0);
     std::fs::write(&file, json!({"clusters": all}).to_string()).unwrap();
     wait_until("west's evictions", || west.admin.pods_on("old").is_empty());
     assert!(actuator.get("/readyz").1.starts_with("cluster frozen: "));
@@ -64,6 +68,8 @@ fn exec_and_token_file_credentials_are_refreshed_and_never_logged() {
 
     std::fs::write(&token, "a-broken-token").unwrap();
     by_exec.wait_for_log("credential plugin has failed");
+    std::fs::write(&token, "").unwrap();
+    by_file.wait_for_log("system:anonymous");
     std::fs::write(&token, &plane.admin.token).unwrap();
     for actuator in [by_exec, by_file] {
         actuator.wait_for_log("cycle done");

@@ -6,6 +6,7 @@ mod basics;
 mod clusters;
 mod deciders;
 mod faults;
+mod install;
 mod landing;
 mod leader;
 mod state;

@@ -85,6 +85,12 @@ impl Client {
         self.try_create(&object).unwrap()
     }
 
+    /// Fails on a field that the API server does not know.
+    #[track_caller]
+    pub fn create_strictly(&self, object: &Value) {
+        self.call(Method::POST, &format!("{}?fieldValidation=Strict", collection(object)), object).unwrap();
+    }
+
     /// The pods of the tests' namespace that are not being deleted.
     #[track_caller]
     pub fn pods(&self) -> Vec<Value> {

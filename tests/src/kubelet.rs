@@ -37,7 +37,8 @@ fn sync(client: &Client, pod: &Value) {
     let path = format!("/api/v1/namespaces/{}/pods/{}", metadata["namespace"].as_str().unwrap_or_default(), name(pod));
     if pod["spec"]["nodeName"].is_null() || metadata["annotations"][MANUAL].is_string() {
         return;
-    } else if metadata["deletionTimestamp"].is_string() {
+    }
+    if metadata["deletionTimestamp"].is_string() {
         let _ = client.call(
             Method::DELETE,
             &path,

@@ -195,12 +195,15 @@ impl Api {
         };
         if response.status().is_success() {
             return Ok((response, address));
-        } else if response.status() == StatusCode::UNAUTHORIZED {
-            // Reading the kubeconfig again picks up a replaced token.
-            self.0.client.lock().await.take();
         }
         let (head, body) = response.into_parts();
-        Err(ApiError::Refused(Box::new(Refusal::new(head.status, &head.headers, &whole(body, &address).await?))))
+        let refusal = Refusal::new(head.status, &head.headers, &whole(body, &address).await?);
+        // Reading the kubeconfig again picks up a replaced token. One that was read while its file
+        // was being rewritten is empty, and makes the caller anonymous.
+        if head.status == StatusCode::UNAUTHORIZED || refusal.message.contains("\"system:anonymous\"") {
+            self.0.client.lock().await.take();
+        }
+        Err(ApiError::Refused(Box::new(refusal)))
     }
 
     pub(crate) async fn write(

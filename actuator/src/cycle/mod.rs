@@ -83,7 +83,7 @@ enum Done {
     /// A pod whose eviction had an unknown outcome was read again.
     Read(EntryId, Result<Option<Arc<Pod>>, ApiError>),
     Synced(Box<persist::Written>),
-    Sampled(Option<reseat_proto::Snapshot>),
+    Sampled(Option<Box<reseat_proto::Snapshot>>),
     Annotated(Box<commands::Annotated>),
 }
 

@@ -89,7 +89,8 @@ impl Engine {
         }
         let is_holding_up = self.queue.next().is_some_and(|job| !job.is_recorded) && self.may_send();
         let has_lingered = self.is_ending() || self.storage.last_write.is_none_or(|last| last.elapsed() >= LINGER);
-        if !is_holding_up && !(has_lingered && self.storage.is_dirty(&self.ledger)) {
+        let is_due = is_holding_up || (has_lingered && self.storage.is_dirty(&self.ledger));
+        if !is_due {
             return;
         }
 

@@ -99,7 +99,10 @@ impl Engine {
             // A cycle reads them too, and reports what goes wrong.
             self.spawn(async move {
                 Done::Sampled(
-                    usage::list(&api, Kind::NodeMetrics, None, "", |_| {}).await.ok().map(|(sample, _)| sample),
+                    usage::list(&api, Kind::NodeMetrics, None, "", |_| {})
+                        .await
+                        .ok()
+                        .map(|(sample, _)| Box::new(sample)),
                 )
             });
         }

@@ -4,7 +4,7 @@ mod file;
 
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, PoisonError, RwLock},
     time::Duration,
 };
@@ -29,18 +29,19 @@ pub(crate) enum Roster {
 pub(crate) struct ClustersFile {
     path: PathBuf,
     interval: Duration,
-    /// The text that was read last, or why none was.
-    text: Result<String, String>,
+    /// The last good text, and what it lists.
+    text: String,
     listed: Listed,
+    /// How the last reading went, so that a fault is logged once.
+    loaded: Result<(), String>,
 }
 
 impl Roster {
     /// At the start, a mistake in the file or in any policy is fatal. Later it only keeps what runs.
     pub(crate) fn open(path: PathBuf, interval: Duration) -> Result<Self, String> {
         let text = file::read(&path)?;
-        let listed = file::parse(&path, &text, interval)?;
-        listed.iter().try_for_each(|(name, (target, _))| target.setup(name).map(drop))?;
-        Ok(Self::File(ClustersFile { path, interval, text: Ok(text), listed }))
+        let listed = load(&path, &text, interval, &Listed::new())?;
+        Ok(Self::File(ClustersFile { path, interval, text, listed, loaded: Ok(()) }))
     }
 
     pub(crate) fn has_one_shot(&self) -> bool {
@@ -51,16 +52,31 @@ impl Roster {
     }
 }
 
-impl ClustersFile {
-    fn reread(&mut self) {
-        let text = file::read(&self.path);
-        if text != self.text {
-            match text.clone().and_then(|text| file::parse(&self.path, &text, self.interval)) {
-                Ok(listed) => self.listed = listed,
-                Err(error) => tracing::error!(error, "keeping the last good list of clusters"),
-            }
-            self.text = text;
+/// Parses the list, and checks that each cluster which differs from those in `running` can start.
+fn load(path: &Path, text: &str, interval: Duration, running: &Listed) -> Result<Listed, String> {
+    let listed = file::parse(path, text, interval)?;
+    for (name, (target, _)) in &listed {
+        if running.get(name).is_none_or(|(old, _)| old != target) {
+            target.setup(name)?;
         }
+    }
+    Ok(listed)
+}
+
+impl ClustersFile {
+    /// A refused list is tried again each time, since a file that it names may be mended or arrive later.
+    fn reread(&mut self) {
+        let loaded = file::read(&self.path).and_then(|text| {
+            if text != self.text {
+                self.listed = load(&self.path, &text, self.interval, &self.listed)?;
+                self.text = text;
+            }
+            Ok(())
+        });
+        if let Some(error) = loaded.as_ref().err().filter(|_| loaded != self.loaded) {
+            tracing::error!(error, "keeping the last good list of clusters");
+        }
+        self.loaded = loaded;
     }
 }
 

@@ -108,7 +108,7 @@ impl Keeper {
     /// A write, unless the state cannot be used or holds this text already.
     pub(crate) fn write(&mut self, text: String) -> Option<impl Future<Output = Synced> + use<>> {
         let Standing::Known(known) = &self.standing else { return None };
-        (!known.text.as_ref().is_some_and(|stored| stored.as_ref() == Ok(&text))).then(|| {
+        known.text.as_ref().is_none_or(|stored| stored.as_ref() != Ok(&text)).then(|| {
             self.is_busy = true;
             let (api, location, known) = (self.api.clone(), self.location.clone(), known.clone());
             async move { Synced { result: location.write(&api, known, &text).await, text: Some(text) } }

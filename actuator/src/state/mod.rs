@@ -174,8 +174,9 @@ impl Location {
     }
 
     /// Pauses evictions for `reason`, creating the ConfigMap if need be, or with `None` resumes them.
-    pub async fn set_paused(&self, api: &Api, reason: Option<&str>) -> Result<(), ApiError> {
-        self.annotate(api, reason).await.map(drop)
+    /// Returns whether an actuator has stored its state here, and so will see the change.
+    pub async fn set_paused(&self, api: &Api, reason: Option<&str>) -> Result<bool, ApiError> {
+        Ok(self.annotate(api, reason).await?.text.is_some())
     }
 
     /// Sends the ConfigMap's metadata whenever that changes. Without the right to watch, it polls.

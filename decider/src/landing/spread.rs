@@ -15,12 +15,15 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The soft constraints that a pod without any gets, as key and `maxSkew`.
 const DEFAULTS: [(&str, i32); 2] = [(HOSTNAME, 3), ("topology.kubernetes.io/zone", 5)];
 
-/// The pods of each controller, by namespace, kind and name.
+/// Its namespace, kind and name.
+type Controller<'a> = (NamespaceId, &'a str, &'a str);
+
+/// The pods of each controller.
 #[derive(Default)]
-pub(super) struct Siblings<'a>(OnceCell<HashMap<(NamespaceId, &'a str, &'a str), Vec<PodView<'a>>>>);
+pub(super) struct Siblings<'a>(OnceCell<HashMap<Controller<'a>, Vec<PodView<'a>>>>);
 
 impl<'a> Siblings<'a> {
-    fn key(pod: PodView<'a>) -> Option<(NamespaceId, &'a str, &'a str)> {
+    fn key(pod: PodView<'a>) -> Option<Controller<'a>> {
         let owner = pod.pod.controller()?;
         matches!(owner.kind.as_str(), "ReplicaSet" | "StatefulSet" | "ReplicationController").then_some((
             pod.space,
@@ -29,7 +32,7 @@ impl<'a> Siblings<'a> {
         ))
     }
 
-    fn of(&self, cluster: &Cluster<'a>, key: (NamespaceId, &'a str, &'a str)) -> impl Iterator<Item = PodView<'a>> {
+    fn of(&self, cluster: &Cluster<'a>, key: Controller<'a>) -> impl Iterator<Item = PodView<'a>> {
         let all = self.0.get_or_init(|| {
             let mut all = HashMap::<_, Vec<_>>::default();
             cluster

@@ -63,11 +63,14 @@ pub(super) fn filter_by_reach<'a>(cluster: &Cluster<'a>, pod: PodView<'a>, funne
     }
 }
 
+/// For a node and a driver, how many pods or attachments hold each volume.
+type Holders<'a> = HashMap<(NodeId, &'a str), HashMap<&'a str, i32>>;
+
 /// The volumes on each node, for the drivers that limit them.
 pub(super) struct Attached<'a> {
     limits: HashMap<&'a str, Vec<(NodeId, i64)>>,
-    /// By world: for a node and a driver, how many pods or attachments hold each volume.
-    holders: [HashMap<(NodeId, &'a str), HashMap<&'a str, i32>>; 2],
+    /// By world.
+    holders: [Holders<'a>; 2],
     read: usize,
 }
 

@@ -107,11 +107,11 @@ impl<'p, 'a> Planner<'p, 'a> {
         self.session.observer.has_left()
     }
 
-    /// The nodes that an earlier plan of this interval took a pod from.
-    pub(crate) fn recently_relieved(&self) -> NodeSet {
+    /// The node of each pod that an earlier plan of this interval took, or that is still in flight.
+    pub(crate) fn recently_relieved(&self) -> impl Iterator<Item = NodeId> {
         let charges =
             self.session.context.history.charges.iter().filter(|charge| charge.this_interval || charge.in_flight);
-        self.cluster().no_nodes().with(charges.filter_map(|charge| self.cluster().node_id(&charge.node)))
+        charges.filter_map(|charge| self.cluster().node_id(&charge.node))
     }
 
     /// Whether no protection covers the pod: upstream's `Filter`.

@@ -158,14 +158,12 @@ struct Pass<'s, 'a> {
 }
 
 impl<'a> Pass<'_, 'a> {
-    fn relieve(&mut self, planner: &mut Planner<'_, 'a>, mut usage: Usage) {
+    /// `taken` pods have left the node in this interval already, and count against `evictionLimits`.
+    fn relieve(&mut self, planner: &mut Planner<'_, 'a>, mut usage: Usage, taken: usize) {
         let (args, target) = (self.args, usage.amounts(&self.scale.high));
         // A query says nothing of single pods, so one pod a node goes unless the policy says otherwise.
-        let mut allowed = args.eviction_limits.node.unwrap_or(if matches!(args.source, Source::Prometheus(_)) {
-            1
-        } else {
-            usize::MAX
-        });
+        let unset = if matches!(args.source, Source::Prometheus(_)) { 1 } else { usize::MAX };
+        let mut allowed = args.eviction_limits.node.unwrap_or(unset).saturating_sub(taken);
         for (pod, screening) in utilization::candidates(planner, usage.node) {
             let over = (0..target.len()).filter(|&at| usage.used[at] > target[at]);
             let Some(worst) = over.max_by(|&a, &b| usage.percent(a).total_cmp(&usage.percent(b))) else { return };
@@ -318,10 +316,14 @@ impl Strategy for LowUtilization {
         let by_node = usages.iter().map(|usage| (usage.node, usage.clone())).collect();
         let mut pass = Pass { args: self, scale, usages: by_node, headroom, sent: HashMap::default() };
 
-        // Real usage lags behind evictions, so a node is relieved at most once an interval.
-        let lagging = if self.source == Source::Requests { cluster.no_nodes() } else { planner.recently_relieved() };
-        for usage in over.into_iter().filter(|usage| idle.is_none() && !lagging.contains(usage.node)) {
-            pass.relieve(planner, usage);
+        let mut taken = HashMap::<NodeId, usize>::default();
+        planner.recently_relieved().for_each(|node| *taken.entry(node).or_default() += 1);
+        for usage in over.into_iter().filter(|_| idle.is_none()) {
+            let taken = taken.get(&usage.node).copied().unwrap_or(0);
+            // Real usage lags behind evictions, so by it a node is relieved at most once an interval.
+            if taken == 0 || self.source == Source::Requests {
+                pass.relieve(planner, usage, taken);
+            }
         }
         let full = || {
             Some(format!(
@@ -363,6 +365,15 @@ mod tests {
         assert_eq!(cluster([hot(), node("idle").cordoned()]).plan(balancing("")).evicted(), NONE);
         assert_eq!(cluster([hot(), node("idle")]).plan(balancing("numberOfNodes: 1")).evicted(), NONE);
         assert_eq!(cluster([hot(), node("idle")]).plan(balancing("evictionLimits: {node: 1}")).evicted(), ["p7"]);
+    }
+
+    #[test]
+    fn the_node_limit_spans_the_plans_of_an_interval() {
+        let mut context = crate::Context::default();
+        let charge = reseat_proto::v1::Charge { node: "hot".into(), this_interval: true, ..Default::default() };
+        context.history.charges.push(charge);
+        let plan = cluster([hot(), node("idle")]).plan_with(balancing("evictionLimits: {node: 2}"), NOON, &context);
+        assert_eq!(plan.evicted(), ["p7"]);
     }
 
     #[test]

@@ -101,6 +101,9 @@ fn replace(plane: &Plane, pod: &mut Value, step: usize, lingers: bool) -> Result
         .unwrap();
     pod["metadata"]["name"] = json!(format!("{}-r{step}", pod["metadata"]["labels"]["app"].as_str().unwrap()));
     pod["spec"]["nodeName"] = Value::Null;
+    // The scheduler handles placed and waiting pods in separate queues. A controller's own delay
+    // lets it see the deletion first.
+    std::thread::sleep(std::time::Duration::from_millis(20));
     plane.admin.create(pod.clone());
     let outcome = |created: Value| {
         created["spec"]["nodeName"]

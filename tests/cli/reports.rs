@@ -1,0 +1,71 @@
+//! What `plan` prints.
+
+use std::process::Command;
+
+use reseat_tests::{binary, json};
+
+use super::*;
+
+#[test]
+fn the_readme_shows_the_real_output() {
+    let mut command = Command::new(binary("reseat"));
+    command.current_dir(repository(".")).args(["plan", "--policy", POLICY, "-f", CLUSTER]);
+    let output = Process::spawn(&mut command).finish().succeeds();
+    assert!(read("README.md").contains(&output), "{output}");
+}
+
+#[test]
+fn a_baseline_marks_what_is_new_and_what_is_gone() {
+    let narrower = read(POLICY).replace("enabled: [RemovePodsViolatingNodeTaints]", "enabled: []");
+    let marked = |policy: &str, baseline: &str, mark: char| {
+        let table = plan(policy, &[&read(CLUSTER)], &["--baseline", File::new(baseline).path()]).succeeds();
+        table.lines().any(|line| line.starts_with(mark) && line.contains("shop/web-5"))
+    };
+    assert!(marked(&read(POLICY), &narrower, '+'));
+    assert!(marked(&narrower, &read(POLICY), '-'));
+    assert!(!marked(&read(POLICY), &read(POLICY), '+'));
+}
+
+#[test]
+fn cycles_tell_a_policy_that_rests_from_one_that_loops() {
+    let report = |policy: &str, dump: &str| plan(policy, &[dump], &["--cycles", "4"]).succeeds();
+    assert!(report(&read(POLICY), &read(CLUSTER)).contains("It converges"));
+
+    // Its pods can land only on nodes that they are wanted off again.
+    let mut objects = objects();
+    for node in objects.iter_mut().filter(|object| object["kind"] == "Node") {
+        node["spec"] = json!({"taints": [{"key": "soft", "effect": "PreferNoSchedule"}]});
+    }
+    let looping = "profiles: [{name: p, plugins: {deschedule: {enabled: [RemovePodsViolatingNodeTaints]}},
+      pluginConfig: [{name: RemovePodsViolatingNodeTaints, args: {includePreferNoSchedule: true}}]}]";
+    let report = report(looping, &json!({"kind": "List", "items": objects}).to_string());
+    assert!(!report.contains("It converges") && report.contains("shop/ReplicaSet/web"), "{report}");
+}
+
+#[test]
+fn names_stay_text_in_every_form() {
+    let hostile = r#""<script>alert(1)</script>|[x](y)\e[31m\u202e\n# z""#;
+    let dump = read(CLUSTER).replace("key: retiring", &format!("key: {hostile}"));
+    let dump = dump.replace("name: web-5", &format!("name: {hostile}")).replace("idle2", hostile);
+    for form in ["table", "markdown", "html"] {
+        let output = plan(&read(POLICY), &[&dump], &["-o", form]).succeeds();
+        assert!(output.contains("alert"), "{output}");
+        let markup: &[&str] = match form {
+            "table" => &["\x1b", "\u{202e}", "\n# z"],
+            "markdown" => &["\x1b", "<script>", ">|[", "[x](y)", "\n# z"],
+            _ => &["<script>alert"],
+        };
+        markup.iter().for_each(|text| assert!(!output.contains(text), "{text:?} in {output}"));
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let (policy, cluster) = (path(POLICY), path(CLUSTER));
+    for args in [&["plan", "--policy", &policy, "-f", &cluster][..], &["schema"], &["completions", "bash"]] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = Command::new(binary("reseat")).args(args).stdout(writer).output().unwrap();
+        assert_eq!((output.status.code(), String::from_utf8_lossy(&output.stderr).as_ref()), (Some(0), ""));
+    }
+}
