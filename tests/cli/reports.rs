@@ -69,3 +69,18 @@ fn a_closed_pipe_is_no_error() {
         assert_eq!((output.status.code(), String::from_utf8_lossy(&output.stderr).as_ref()), (Some(0), ""));
     }
 }
+
+#[test]
+fn explain_gives_figures_for_a_pod_and_a_node_and_counts_nodes_by_cause() {
+    let explain = |subject: &str, dump: &str| {
+        reseat(&["explain", subject, "--policy", &path(POLICY), "-f", File::new(dump).path()]).succeeds()
+    };
+    assert!(explain("shop/api-0", &read(CLUSTER)).contains("cpu requests 75% > 50%"));
+    assert!(explain("node/hot1", &read(CLUSTER)).contains("over target: cpu 75% > 50%"));
+
+    let mut objects = objects();
+    let pod = objects.iter_mut().find(|object| object["metadata"]["name"] == "web-5").unwrap();
+    pod["spec"]["containers"][0]["resources"]["requests"]["memory"] = json!("1Ti");
+    let text = explain("shop/web-5", &json!({"kind": "List", "items": objects}).to_string());
+    assert!(text.contains("would fit no node") && text.contains("4 ") && text.contains("memory"), "{text}");
+}

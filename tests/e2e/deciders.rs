@@ -206,3 +206,14 @@ fn a_faulty_decider_cannot_evict_what_the_policy_protects() {
     .succeeds();
     assert_eq!(sorted(webhook.asked()), ["a-0", "b-0"]);
 }
+
+#[test]
+fn a_deadline_stops_the_work() {
+    let (decider, runtime) = (Replica::start(&["--max-concurrent=1", "--timeout=3s"]), runtime());
+    let mut client = DeciderClient::new(runtime.block_on(connect(&decider.address)));
+    let status = runtime.block_on(client.plan(slow_request(100_000))).unwrap_err();
+    assert_eq!(status.code(), Code::DeadlineExceeded);
+    wait_until("its thread to be free", || {
+        runtime.block_on(client.validate_policy(v1::ValidatePolicyRequest::default())).is_ok()
+    });
+}

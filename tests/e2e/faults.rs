@@ -195,3 +195,17 @@ fn a_pod_that_becomes_protected_while_it_is_queued_stays() {
     assert!(run.log.contains("not evicting after all"), "{}", run.log);
     assert_eq!(webhook.asked(), ["web-0"]);
 }
+
+#[test]
+fn what_waits_too_long_is_counted_and_comes_back_in_a_later_plan() {
+    let plane = retiring_plane();
+    plane.app("web", &["old"; 3], json!({}));
+    let (proxy, mut is_first) = (Proxy::start(&plane), true);
+    proxy.rule(move |seen| match seen.evicts().is_some() && std::mem::take(&mut is_first) {
+        true => Fault::Answer(429, json!({"message": "Too many requests, please try again later."}), 32),
+        false => Fault::None,
+    });
+    let actuator = Actuator::start_as(&plane, &proxy.kubeconfig, &untainting(""), &[HOURLY]);
+    wait_until("every eviction", || plane.admin.pods_on("old").is_empty());
+    assert!(actuator.metric(r#"reseat_evictions_skipped_total{cause="stale""#) >= 2.0);
+}

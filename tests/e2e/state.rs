@@ -126,3 +126,18 @@ fn an_unchanged_state_is_not_written_again() {
     actuator.wait_for_cycles(6);
     assert_eq!(proxy.seen().iter().filter(|seen| seen.writes_state()).count(), 1);
 }
+
+#[test]
+fn nothing_is_evicted_while_a_fault_hides_the_pause() {
+    let plane = retiring_plane();
+    singles(&plane, "a");
+    let proxy = Proxy::start(&plane);
+    proxy.rule(|seen| if seen.path.contains("/configmaps") { Fault::Answer(500, json!({}), 0) } else { Fault::None });
+    Actuator::start_as(&plane, &proxy.kubeconfig, &untainting(""), &[]).finish().fails(1, &["looking for a pause"]);
+    assert_eq!(proxy.asked(), NONE);
+
+    let actuator = Actuator::start_as(&plane, &proxy.kubeconfig, &untainting(""), &[OFTEN]);
+    wait_until("it to say why it waits", || actuator.log().contains("looking for a pause"));
+    proxy.heal();
+    wait_until("the eviction", || plane.admin.pods_on("old").is_empty());
+}

@@ -93,3 +93,16 @@ fn a_pod_near_its_memory_limit_goes_and_one_without_a_sample_stays() {
     assert_eq!(plane.admin.pods_on("old"), ["web-0", "web-2"]);
     assert_eq!(proxy.seen().iter().filter(|seen| seen.path.contains("metrics.k8s.io")).count(), 1);
 }
+
+#[test]
+fn a_tolerations_clock_runs_across_one_shot_runs() {
+    let plane = untainted_plane();
+    plane.app("web", &["old"], json!({"nodeSelector": {"disk": "good"}}));
+    let args = "{tolerationSeconds: 2, affinityTypes: [NodeAffinity]}";
+    let policy = policy("deschedule", "RemovePodsViolatingAffinityDuringExecution", args, "");
+    Actuator::start(&plane, &policy, &[]).finish().succeeds();
+    assert_eq!(plane.admin.pods_on("old"), ["web-0"]);
+    std::thread::sleep(Duration::from_secs(3));
+    Actuator::start(&plane, &policy, &[]).finish().succeeds();
+    assert_eq!(plane.admin.pods_on("old"), NONE);
+}

@@ -111,6 +111,7 @@ fn one_trace_holds_the_cycle_the_deciders_strategies_and_each_eviction() {
     wait_until("the caller's trace", || {
         wanted.iter().all(|&path| collector.paths(trace).iter().any(|found| found == path))
     });
+    assert!(!format!("{:?}", collector.0.lock().unwrap()).contains(&plane.admin.token));
 }
 
 #[test]

@@ -136,6 +136,16 @@ impl Api {
         Ok(self.config().await?.cluster_url.to_string().trim_end_matches('/').into())
     }
 
+    /// Fails if getting credentials took longer than `patience`. They are ready for the next call even so.
+    pub(crate) async fn ready_within(&self, patience: Duration) -> Result<(), ApiError> {
+        let started = tokio::time::Instant::now();
+        let (_, address) = self.client().await?;
+        if started.elapsed() > patience {
+            return Err(ApiError::Unreachable(format!("{address}: its credentials were slow to come")));
+        }
+        Ok(())
+    }
+
     async fn client(&self) -> Result<(Client, Arc<str>), ApiError> {
         let mut cached = self.0.client.lock().await;
         let is_valid =

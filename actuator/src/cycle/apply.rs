@@ -178,11 +178,9 @@ impl Engine {
         for wanted in proposal.pods.iter().filter(|pod| seen.insert((&pod.namespace, &pod.name, &pod.uid))) {
             if let Some(known) = self.known_outcome(wanted, request.dry_run) {
                 if !known.last {
-                    self.callers
-                        .listeners
-                        .entry(wanted.uid.clone())
-                        .or_default()
-                        .push((wanted.clone(), stream.clone()));
+                    let listeners = self.callers.listeners.entry(wanted.uid.clone()).or_default();
+                    listeners.retain(|(_, earlier)| !earlier.is_closed());
+                    listeners.push((wanted.clone(), stream.clone()));
                 }
                 Some(known)
                     .filter(|known| known.fate() != Fate::Unspecified)

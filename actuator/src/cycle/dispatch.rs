@@ -273,6 +273,9 @@ impl Engine {
                 tracing::error!(error = fault, "it stays charged, and is not asked again for now");
                 self.callers.tell(uid, outcome(Fate::Unknown, &fault));
                 self.fail_cycle(fault, false);
+                if job.lane == Lane::Ordered {
+                    self.replan_after(&job, true);
+                }
             }
             Answer::Refused { by, message, retry_after } => self.refused(&job, by, message, retry_after),
         }

@@ -54,10 +54,12 @@ impl Storage {
 }
 
 impl Engine {
-    /// Why nothing may be evicted, if the policy needs the state and cannot have it.
+    /// Why nothing may be evicted, if the state is needed and cannot be had.
     pub(super) fn lacking_state(&self) -> Option<String> {
         let keeper = &self.storage.keeper;
-        let (key, error) = self.conduct.durable_key.zip(keeper.error()).filter(|_| !self.settings.dry_run)?;
+        let blind = || keeper.blindness().map(|error| ("looking for a pause", error));
+        let (key, error) =
+            self.conduct.durable_key.zip(keeper.error()).or_else(blind).filter(|_| !self.settings.dry_run)?;
         Some(format!("{key} needs the state in the ConfigMap {}, which cannot be used: {error}", keeper.location))
     }
 

@@ -252,13 +252,19 @@ impl Engine {
         self.note_kept(&plan);
         drop(plan.kept);
 
+        let mut is_undermined = false;
         for eviction in plan.evictions {
+            let is_predicted = eviction.landing.is_some();
+            if is_undermined && is_predicted {
+                self.metrics.skipped.with_label_values(&["stale"]).inc();
+                continue;
+            }
             if self.queue.is_full() {
                 self.metrics.skipped.with_label_values(&["queue_full"]).inc();
                 self.plan_again(false);
                 continue;
             }
-            let name = eviction.pod.as_ref().map(ToString::to_string).unwrap_or_default();
+            let (name, uid) = eviction.pod.as_ref().map(|pod| (pod.to_string(), pod.uid.clone())).unwrap_or_default();
             match self.admit(eviction, None, &span) {
                 Ok(Admitted { job, is_rehearsal: false }) => self.queue.push(job),
                 Ok(Admitted { job, is_rehearsal: true }) => self.rehearse(job),
@@ -269,6 +275,12 @@ impl Engine {
                         why = obstacle.message,
                         "a planned eviction fails the actuator's own check"
                     );
+                    // Later landings counted on this pod's move, so they are planned again without it.
+                    if is_predicted {
+                        is_undermined = true;
+                        self.ledger.holds.back_off(&uid, crate::now());
+                        self.plan_again(true);
+                    }
                 }
             }
         }

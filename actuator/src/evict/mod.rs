@@ -46,6 +46,8 @@ pub(crate) async fn send(
     motive: &Motive,
     grace_period_seconds: Option<i64>,
 ) -> Result<(), ApiError> {
+    // The check that allowed this eviction must still be fresh when it goes out.
+    api.ready_within(Duration::from_secs(1)).await?;
     let reason = format!("triggered by {}/{}: {}", motive.profile, motive.strategy, motive.message);
     let eviction = Eviction {
         metadata: ObjectMeta {

@@ -393,6 +393,8 @@ impl Ledger {
                 // The stored entry knows more than one that was adopted from annotations.
                 Some(id) if self.entries[&id].strategy.is_empty() => drop(self.refund(id)),
                 Some(_) if entry.strategy.is_empty() => continue,
+                // Another leader has settled this one's request, and asked again.
+                Some(id) if self.entries[&id].asked < entry.asked => self.advance(id, Stage::Ended, now),
                 Some(_) => entry.stage = Stage::Ended,
                 None => {}
             }

@@ -159,3 +159,18 @@ fn backoff_doubles_and_a_budgets_refusal_lasts_until_it_changes() {
     assert!(!holds.budget_changed("shop", "api") && holds.contains("covered", START + Duration::from_secs(9999)));
     assert!(holds.budget_changed("shop", "web") && !holds.contains("covered", START));
 }
+
+#[test]
+fn a_returning_leader_follows_the_later_request_for_a_pod() {
+    let (mut first, mut second, later) = (Ledger::new(true), Ledger::new(true), START + Duration::from_secs(900));
+    let old = sending(&mut first, &vm("a", false), None);
+    first.advance(old, Stage::Assumed, START);
+    let mut entry = Entry::new(&vm("a", false), Tally::charge_for(&vm("a", false), later));
+    entry.strategy = "Test".into();
+    let new = second.reserve(entry);
+    second.advance(new, Stage::Assumed, later);
+
+    first.import(vec![second.get(new).unwrap().clone()], Vec::new(), later);
+    let open: Vec<_> = first.entries.values().filter(|entry| entry.is_open()).map(|entry| entry.asked).collect();
+    assert_eq!((open, in_flight(&first), first.of_pod("a").is_some()), (vec![later], 1, true));
+}

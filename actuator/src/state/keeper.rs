@@ -35,6 +35,8 @@ pub(crate) struct Keeper {
     is_busy: bool,
     /// The newest version seen, for its pause alone.
     newest: Document,
+    /// Whether any read has succeeded.
+    has_looked: bool,
     /// The text that was last read or written. Finding it again is no news.
     last_text: Option<Result<String, String>>,
     _follower: AbortOnDropHandle<()>,
@@ -52,6 +54,7 @@ impl Keeper {
                 standing: Standing::Unread,
                 is_busy: false,
                 newest: Document::default(),
+                has_looked: false,
                 last_text: None,
                 _follower,
             },
@@ -63,7 +66,13 @@ impl Keeper {
         self.newest.paused.as_deref()
     }
 
+    /// The fault that hides whether evictions are paused. Having no right to look is not one.
+    pub(crate) fn blindness(&self) -> Option<&StateError> {
+        self.error().filter(|error| !self.has_looked && matches!(error, StateError::Api(error) if !error.is_denial()))
+    }
+
     pub(crate) fn notice(&mut self, document: &Document) {
+        self.has_looked = true;
         if !document.is_older_than(&self.newest) {
             self.newest = Document { version: document.version.clone(), paused: document.paused.clone(), text: None };
         }
