@@ -34,6 +34,14 @@ fn terms_of(template: &Template) -> impl Iterator<Item = (&PodAffinityTerm, Effe
         })
 }
 
+/// Whether a replacement that the old pod repels may stay Pending for minutes after that has gone.
+/// The scheduler retries it promptly only if the deleted pod matches all of its anti-affinity terms.
+pub(super) fn stalls<'a>(cluster: &Cluster<'a>, pod: PodView<'a>) -> bool {
+    let forbidding = terms_of(&pod.pod.template).filter(|(_, effect)| *effect == Effect::Forbids);
+    let matches: Vec<_> = forbidding.map(|(term, _)| cluster.matcher(term, pod).matches(pod)).collect();
+    matches.contains(&true) && matches.contains(&false)
+}
+
 struct HeldTerm<'a> {
     key: &'a str,
     effect: Effect,

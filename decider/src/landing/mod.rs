@@ -220,7 +220,8 @@ impl<'a> Scheduler<'a> {
         if early.is_err() && self.could_preempt(working, pod) {
             let message = "no node has room at once, so its replacement could preempt a pod of lower priority";
             return (Vec::new(), Err(obstacle(Cause::WouldPreempt, message)));
-        } else if early.is_err() && !waits && matches!(want, Want::Anywhere) {
+        } else if early.is_err() && !waits && matches!(want, Want::Anywhere) && !affinity::stalls(working.cluster, pod)
+        {
             early = alone(self, working);
         }
 

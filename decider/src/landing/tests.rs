@@ -138,3 +138,11 @@ fn explains_a_pod_that_stays_with_the_measured_value_and_where_it_would_go() {
     ];
     assert_eq!(answer.lines[1..], expected);
 }
+
+#[test]
+fn a_pod_waits_for_its_own_place_only_if_the_scheduler_will_retry_it_promptly() {
+    let aged = || pod("aged").app("web").age(99_000).avoiding("web", ZONE);
+    let plan = |pod| cluster([node("a").zone("z").pods([pod]), node("b").zone("z")]).plan(aging());
+    assert_eq!(plan(aged()).evicted(), ["aged"]);
+    assert_eq!(plan(aged().avoiding("other", HOST)).kept("aged"), Some(Cause::WouldBePending));
+}
