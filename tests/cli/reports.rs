@@ -84,3 +84,10 @@ fn explain_gives_figures_for_a_pod_and_a_node_and_counts_nodes_by_cause() {
     let text = explain("shop/web-5", &json!({"kind": "List", "items": objects}).to_string());
     assert!(text.contains("would fit no node") && text.contains("4 ") && text.contains("memory"), "{text}");
 }
+
+#[test]
+fn a_nodes_bar_starts_from_before_every_strategy() {
+    // `old` has two pods, and loses one for its taint before LowNodeUtilization measures it.
+    let html = plan(&read(POLICY), &[&read(CLUSTER)], &["-o", "html"]).succeeds();
+    assert!(html.contains("cpu 25% → 13%"), "{html}");
+}

@@ -123,9 +123,11 @@ pub(super) fn nodes(snapshot: &Snapshot, plan: &Plan) -> Vec<NodeView> {
             all => amounts.get(resource) as f64 * 100.0 / all as f64,
         };
         let bar = |resource: &str, gauge: Option<&Gauge>| {
-            let before = gauge.map_or_else(|| percent(&totals.requested, resource), |gauge| gauge.used);
-            let shift =
-                if finding.is_some_and(|finding| finding.measured) { &totals.measured_shift } else { &totals.shift };
+            // A gauge of requests lacks the pods that earlier strategies took, so it is not the start.
+            let (before, shift) = match gauge.filter(|_| finding.is_some_and(|finding| finding.measured)) {
+                Some(gauge) => (gauge.used, &totals.measured_shift),
+                None => (percent(&totals.requested, resource), &totals.shift),
+            };
             let [before, after] =
                 [before, before + percent(shift, resource)].map(|percent| (percent.max(0.0) * 100.0).round() / 100.0);
             Bar {
