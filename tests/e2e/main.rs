@@ -5,6 +5,7 @@ mod background;
 mod basics;
 mod clusters;
 mod deciders;
+mod encodings;
 mod faults;
 mod install;
 mod landing;

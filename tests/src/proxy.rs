@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use http::{Request, Response};
+use http::{Request, Response, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use serde_json::{Value, json};
@@ -157,6 +157,7 @@ async fn handle(shared: Arc<Shared>, request: Request<Bytes>) -> io::Result<Resp
         Fault::Then(action) => tokio::task::spawn_blocking(action).await?,
         _ => {}
     }
+    let content_type = answer.headers().get(CONTENT_TYPE).cloned();
     let (status, mut chunks) = (answer.status(), answer.bytes_stream().map_err(io::Error::other).boxed());
     if seen.path.contains("watch=") {
         let ending =
@@ -168,5 +169,7 @@ async fn handle(shared: Arc<Shared>, request: Request<Bytes>) -> io::Result<Resp
             .boxed();
     }
     let body = StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync();
-    Ok(Response::builder().status(status).header("content-type", "application/json").body(body).unwrap())
+    let mut response = Response::builder().status(status).body(body).unwrap();
+    response.headers_mut().extend(content_type.map(|value| (CONTENT_TYPE, value)));
+    Ok(response)
 }

@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use reseat_proto::{
     Object,
-    kubernetes::{Decoder, ListReader},
+    kubernetes::{Decoded, Decoder, ListError, ListReader, PodListReader},
     v1::Kind,
 };
 use tokio::time::timeout;
@@ -20,10 +20,14 @@ const LIST_SILENCE: Duration = Duration::from_secs(60);
 /// A watch sends a bookmark about once a minute.
 const WATCH_SILENCE: Duration = Duration::from_secs(180);
 const MAX_LINE: usize = 16 << 20;
+/// A list is passed on in batches of at least this many objects.
+const BATCH: usize = 256;
+const LISTED_DEFECTS: usize = 20;
 
 struct Chunks {
     body: Body,
     address: Arc<str>,
+    is_protobuf: bool,
 }
 
 impl Chunks {
@@ -36,11 +40,16 @@ impl Chunks {
     }
 }
 
+enum Reader {
+    Json(ListReader),
+    Protobuf(PodListReader),
+}
+
 /// A list that is being read.
 pub(crate) struct Listing<'d> {
     kind: Kind,
     chunks: Chunks,
-    reader: Option<ListReader>,
+    reader: Option<Reader>,
     decoder: &'d mut Decoder,
     /// Set once the last batch has been read.
     pub(crate) resource_version: String,
@@ -52,25 +61,45 @@ impl Listing<'_> {
     /// The next objects, or `None` after the last.
     pub(crate) async fn batch(&mut self) -> Result<Option<Vec<Object>>, ApiError> {
         let mut objects = Vec::new();
-        while objects.is_empty() {
-            let Some(mut reader) = self.reader.take() else { return Ok(None) };
+        while objects.len() < BATCH && self.reader.is_some() {
             let chunk = self.chunks.next(LIST_SILENCE).await?;
-            let item = |json: &[u8]| {
-                let (decoded, used) = self.decoder.decode(self.kind, json)?;
-                objects.extend(decoded.object);
-                self.defects
-                    .extend(decoded.defect.filter(|_| self.defects.len() < 20).map(|defect| defect.to_string()));
-                Ok(used)
-            };
-            let read = match chunk {
-                Some(chunk) => reader.feed(&chunk, item).map(|()| self.reader = Some(reader)),
-                None => reader.finish(item).map(|metadata| {
-                    self.resource_version = metadata["resourceVersion"].as_str().unwrap_or_default().into()
-                }),
-            };
-            read.map_err(|error| lost(&self.chunks.address, error))?;
+            self.read(chunk, &mut objects).map_err(|error| lost(&self.chunks.address, error))?;
         }
-        Ok(Some(objects))
+        Ok(Some(objects).filter(|objects| !objects.is_empty()))
+    }
+
+    /// Takes in one chunk, or the end.
+    fn read(&mut self, chunk: Option<Bytes>, objects: &mut Vec<Object>) -> Result<(), ListError> {
+        let mut found = |decoded: Decoded| {
+            objects.extend(decoded.object);
+            let defect = decoded.defect.filter(|_| self.defects.len() < LISTED_DEFECTS);
+            self.defects.extend(defect.map(|defect| defect.to_string()));
+        };
+        match self.reader.take() {
+            Some(Reader::Protobuf(mut reader)) => match chunk {
+                Some(chunk) => {
+                    reader.feed(&chunk, self.decoder, found)?;
+                    self.reader = Some(Reader::Protobuf(reader));
+                }
+                None => self.resource_version = reader.finish()?,
+            },
+            Some(Reader::Json(mut reader)) => {
+                let item = |json: &[u8]| {
+                    let (decoded, used) = self.decoder.decode(self.kind, json)?;
+                    found(decoded);
+                    Ok(used)
+                };
+                match chunk {
+                    Some(chunk) => {
+                        reader.feed(&chunk, item)?;
+                        self.reader = Some(Reader::Json(reader));
+                    }
+                    None => self.resource_version = reader.finish(item)?["resourceVersion"].as_str().unwrap_or("").into(),
+                }
+            }
+            None => {}
+        }
+        Ok(())
     }
 }
 
@@ -103,7 +132,8 @@ impl Lines {
 impl Api {
     async fn chunks(&self, path: &str, accept: &str) -> Result<Chunks, ApiError> {
         let (response, address) = self.open(Request::get(path).header(header::ACCEPT, accept), Vec::new()).await?;
-        Ok(Chunks { body: response.into_body(), address })
+        let is_protobuf = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == PodListReader::MEDIA_TYPE);
+        Ok(Chunks { body: response.into_body(), address, is_protobuf })
     }
 
     /// Starts to list a kind in all namespaces, or with `namespace` in one.
@@ -114,11 +144,13 @@ impl Api {
         query: &str,
         decoder: &'d mut Decoder,
     ) -> Result<Listing<'d>, ApiError> {
-        let chunks = self.chunks(&format!("{}?{query}", collection(kind, namespace)), JSON).await?;
+        let accept = if kind == Kind::Pod { &format!("{},{JSON}", PodListReader::MEDIA_TYPE) } else { JSON };
+        let chunks = self.chunks(&format!("{}?{query}", collection(kind, namespace)), accept).await?;
+        let reader = if chunks.is_protobuf { Reader::Protobuf(PodListReader::default()) } else { Reader::Json(ListReader::default()) };
         Ok(Listing {
             kind,
             chunks,
-            reader: Some(ListReader::default()),
+            reader: Some(reader),
             decoder,
             resource_version: String::new(),
             defects: Vec::new(),

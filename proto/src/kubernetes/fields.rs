@@ -15,7 +15,7 @@ use crate::{
 
 /// A string, borrowed from the input unless it has escapes.
 #[derive(Default)]
-pub(super) struct Text<'a>(Cow<'a, str>);
+pub(super) struct Text<'a>(pub(super) Cow<'a, str>);
 
 impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
@@ -100,7 +100,7 @@ impl<T> Deref for Or<T> {
 
 /// A map of strings.
 #[derive(Default)]
-pub(super) struct Pairs<'a>(Vec<(Text<'a>, Text<'a>)>);
+pub(super) struct Pairs<'a>(pub(super) Vec<(Text<'a>, Text<'a>)>);
 
 impl<'de: 'a, 'a> Deserialize<'de> for Pairs<'a> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
@@ -155,6 +155,17 @@ pub(super) struct Quantities {
     pub(super) names_memory: bool,
 }
 
+impl Quantities {
+    pub(super) fn set(&mut self, name: &str, text: &str) -> Result<(), String> {
+        let value = quantity::parse(text, if name == "cpu" { 3 } else { 0 }).filter(|&value| value < i64::MAX);
+        *self.amounts.slot(name) =
+            value.ok_or_else(|| format!("{name} {text:?} is not a usable quantity, like 500m or 2Gi"))?;
+        self.names_cpu |= name == "cpu";
+        self.names_memory |= name == "memory";
+        Ok(())
+    }
+}
+
 /// A quantity's text. Manifests write small ones as bare numbers.
 struct Quantity<'a>(Text<'a>);
 
@@ -179,12 +190,7 @@ impl<'de> Visitor<'de> for Quantities {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some((name, Quantity(text))) = map.next_entry::<Text<'_>, _>()? {
-            let value = quantity::parse(&text, if &*name == "cpu" { 3 } else { 0 }).filter(|&value| value < i64::MAX);
-            *self.amounts.slot(&name) = value.ok_or_else(|| {
-                A::Error::custom(format_args!("{} {:?} is not a usable quantity, like 500m or 2Gi", &*name, &*text))
-            })?;
-            self.names_cpu |= &*name == "cpu";
-            self.names_memory |= &*name == "memory";
+            self.set(&name, &text).map_err(A::Error::custom)?;
         }
         Ok(self)
     }
@@ -216,7 +222,7 @@ impl Meta<'_> {
 }
 
 /// The usual outline of an object.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(bound(deserialize = "'de: 'a, Spec: Deserialize<'de> + Default, Status: Deserialize<'de> + Default"))]
 #[serde(expecting = "a Kubernetes object")]
 pub(super) struct Outline<'a, Spec, Status> {

@@ -10,13 +10,19 @@ const BATCH: usize = 256 << 10;
 /// etcd stores at most 1.5 MiB an object; a saved snapshot is the largest single value.
 const MAX_VALUE: usize = 256 << 20;
 
-/// Malformed JSON.
+/// A malformed list.
 #[derive(Debug, thiserror::Error)]
 #[error("{problem}")]
 pub struct ListError {
     pub(super) problem: String,
     /// Counted from 1; 0 unless lines are counted.
     pub(super) line: usize,
+}
+
+impl ListError {
+    pub(super) fn new(problem: String) -> Self {
+        Self { problem, line: 0 }
+    }
 }
 
 /// What the reader expects next.

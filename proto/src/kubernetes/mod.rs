@@ -1,4 +1,4 @@
-//! Turns Kubernetes JSON into snapshot objects, without ever building a whole `Pod`.
+//! Turns Kubernetes JSON, and protobuf for pods, into snapshot objects, without ever building a whole `Pod`.
 //!
 //! Only the fields that plans need are decoded, borrowed from the input where possible, and
 //! what replicas share is interned. Unknown fields are skipped.
@@ -9,6 +9,7 @@ mod interner;
 mod list;
 mod objects;
 mod pod;
+mod protobuf;
 mod quantity;
 mod requests;
 #[cfg(test)]
@@ -18,15 +19,19 @@ use std::sync::Arc;
 
 pub use dump::{Dump, DumpError};
 pub use list::{ListError, ListReader};
+pub use protobuf::PodListReader;
 use serde::Deserialize;
 
-use self::{fields::Meta, interner::Interners};
+use self::{
+    fields::{Meta, Text},
+    interner::Interners,
+};
 use crate::{
-    Object, Pod,
+    Object,
     v1::{self, Kind},
 };
 
-/// What came of one object's JSON.
+/// What came of one object.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Decoded {
@@ -43,6 +48,13 @@ pub struct Defect {
     message: String,
     /// Counted from 0, within the object's JSON.
     line: usize,
+}
+
+impl Defect {
+    fn new(kind: Kind, namespace: &str, name: &str, problem: &str, line: usize) -> Self {
+        let slash = if namespace.is_empty() { "" } else { "/" };
+        Self { message: format!("{} {namespace}{slash}{name}: {problem}", kind.name()), line }
+    }
 }
 
 /// Decodes objects, giving equal parts of pods one allocation.
@@ -87,18 +99,13 @@ impl Decoder {
         let value: serde_json::Value = serde_json::from_slice(json).unwrap_or_default();
         let text = |pointer: &str| value.pointer(pointer).and_then(|value| value.as_str()).unwrap_or_default();
         let (namespace, name) = (text("/metadata/namespace"), text("/metadata/name"));
-        let slash = if namespace.is_empty() { "" } else { "/" };
-        let message = format!("{} {namespace}{slash}{name}: {problem}", kind.name());
+        let defect = Defect::new(kind, namespace, name, &problem, line);
         let object = match kind {
-            Kind::Pod => Some(Object::Pod(Arc::new(Pod {
-                name: name.into(),
-                uid: text("/metadata/uid").into(),
-                namespace: namespace.into(),
-                node: text("/spec/nodeName").into(),
-                labels: Arc::new(Meta::deserialize(&value["metadata"]).map(|meta| meta.labels()).unwrap_or_default()),
-                state: Arc::new(v1::PodState { defect: problem, ..Default::default() }),
-                ..Pod::default()
-            }))),
+            Kind::Pod => {
+                let [name, namespace, uid] = [name, namespace, text("/metadata/uid")].map(|text| Text(text.into()));
+                let metadata = Meta { name, namespace, uid, ..Meta::deserialize(&value["metadata"]).unwrap_or_default() };
+                Some(Object::Pod(Arc::new(pod::stand_in(&metadata, text("/spec/nodeName"), problem))))
+            }
             Kind::Node => {
                 Some(Object::Node(Arc::new(v1::Node { name: name.into(), defect: problem, ..Default::default() })))
             }
@@ -111,7 +118,7 @@ impl Decoder {
             }))),
             _ => None,
         };
-        Decoded { object, defect: Some(Defect { message, line }) }
+        Decoded { object, defect: Some(defect) }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The fields of a pod that plans need, and how they become a [`Pod`].
 
-use std::mem::take;
+use std::{mem::take, sync::Arc};
 
 use serde::de::IgnoredAny;
 
@@ -166,6 +166,19 @@ pub(super) fn convert<'a>(pod: Outline<'a, Spec<'a>, Status<'a>>, interners: &mu
             .filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.id.owned()))
             .collect(),
         template: interners.templates.intern(&template(&mut metadata, spec, &status)),
+    }
+}
+
+/// For a pod that cannot be read. It is never evicted, and its node's usage counts as unknown.
+pub(super) fn stand_in(metadata: &Meta<'_>, node: &str, defect: String) -> Pod {
+    Pod {
+        name: (*metadata.name).into(),
+        uid: (*metadata.uid).into(),
+        namespace: (*metadata.namespace).into(),
+        node: node.into(),
+        labels: Arc::new(metadata.labels()),
+        state: Arc::new(v1::PodState { defect, ..Default::default() }),
+        ..Pod::default()
     }
 }
 

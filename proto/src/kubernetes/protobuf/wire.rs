@@ -1,0 +1,163 @@
+//! Reads protobuf into the same borrowing field types that JSON is read into.
+
+use prost::encoding::{decode_key, decode_varint, WireType};
+
+use crate::{
+    Time,
+    kubernetes::fields::{Or, Pairs, Quantities, Stamp, Text},
+};
+
+/// What is wrong with a value.
+pub(super) type Outcome<T = ()> = Result<T, String>;
+
+/// One occurrence of a field.
+#[derive(Clone, Copy)]
+pub(super) enum Value<'a> {
+    Number(u64),
+    Bytes(&'a [u8]),
+}
+
+impl<'a> Value<'a> {
+    fn number(self) -> Outcome<u64> {
+        if let Self::Number(number) = self { Ok(number) } else { Err("expected a number".into()) }
+    }
+
+    fn bytes(self) -> Outcome<&'a [u8]> {
+        if let Self::Bytes(bytes) = self { Ok(bytes) } else { Err("expected a string or a message".into()) }
+    }
+
+    /// Takes this for a message, and passes on each of its fields with the field's number.
+    pub(super) fn fields(self, mut each: impl FnMut(u32, Self) -> Outcome) -> Outcome {
+        let mut rest = self.bytes()?;
+        while !rest.is_empty() {
+            let (number, value) = field(&mut rest).ok_or("the protobuf is malformed")?;
+            each(number, value)?;
+        }
+        Ok(())
+    }
+}
+
+/// Takes one field off the front. `None` if it is malformed or cut short.
+#[inline]
+pub(super) fn field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
+    let (number, wire_type) = decode_key(bytes).ok()?;
+    let length = match wire_type {
+        WireType::Varint => return Some((number, Value::Number(decode_varint(bytes).ok()?))),
+        WireType::LengthDelimited => decode_varint(bytes).ok()?.try_into().ok()?,
+        WireType::SixtyFourBit => 8,
+        WireType::ThirtyTwoBit => 4,
+        WireType::StartGroup | WireType::EndGroup => return None,
+    };
+    Some((number, Value::Bytes(bytes.split_off(..length)?)))
+}
+
+/// What a field is read into. A repeated field is merged once for each element.
+pub(super) trait Merge<'a> {
+    fn merge(&mut self, value: Value<'a>) -> Outcome;
+}
+
+/// Merges the message `value` into the fields of `target`, by their numbers. A field with numbers
+/// of its own is an optional message; `_` is a message whose fields JSON has in its parent.
+macro_rules! read {
+    ($value:ident => $target:ident { $($number:literal $field:tt $({ $($inner:tt)* })?),* $(,)? }) => {
+        $value.fields(|number, $value| match number {
+            $($number => read!(@ $value $target $field $({ $($inner)* })?),)*
+            _ => Ok(()),
+        })
+    };
+    (@ $value:ident $target:ident _ $inner:tt) => { read!($value => $target $inner) };
+    (@ $value:ident $target:ident $field:tt) => { Merge::merge(&mut $target.$field, $value) };
+    (@ $value:ident $target:ident $field:tt $inner:tt) => {{
+        let present = $target.$field.get_or_insert_default();
+        read!($value => present $inner)
+    }};
+}
+
+/// Makes messages of structs, given the number of each field.
+macro_rules! messages {
+    ($($type:ty: $fields:tt)*) => {$(
+        impl<'a> Merge<'a> for $type {
+            fn merge(&mut self, value: Value<'a>) -> Outcome {
+                let message = self;
+                read!(value => message $fields)
+            }
+        }
+    )*};
+}
+pub(super) use {messages, read};
+
+/// Declares how values that are not messages are read.
+macro_rules! scalars {
+    ($($type:ty: |$value:ident| $read:expr;)*) => {$(
+        impl<'a> Merge<'a> for $type {
+            fn merge(&mut self, $value: Value<'a>) -> Outcome {
+                *self = $read;
+                Ok(())
+            }
+        }
+    )*};
+}
+
+scalars! {
+    bool: |value| value.number()? != 0;
+    i32: |value| value.number()? as i32;
+    Text<'a>: |value| Text(String::from_utf8_lossy(value.bytes()?));
+    String: |value| String::from_utf8_lossy(value.bytes()?).into();
+    serde::de::IgnoredAny: |_value| serde::de::IgnoredAny;
+}
+
+impl<'a, T: Merge<'a>> Merge<'a> for Or<T> {
+    fn merge(&mut self, value: Value<'a>) -> Outcome {
+        self.0.merge(value)
+    }
+}
+
+impl<'a, T: Merge<'a> + Default> Merge<'a> for Option<T> {
+    fn merge(&mut self, value: Value<'a>) -> Outcome {
+        self.get_or_insert_default().merge(value)
+    }
+}
+
+impl<'a, T: Merge<'a> + Default> Merge<'a> for Vec<T> {
+    fn merge(&mut self, value: Value<'a>) -> Outcome {
+        self.push_mut(T::default()).merge(value)
+    }
+}
+
+impl<'a> Merge<'a> for Stamp {
+    fn merge(&mut self, value: Value<'a>) -> Outcome {
+        value.fields(|number, value| {
+            if number == 1 {
+                self.0 = Some(Time::from_seconds(value.number()? as i64));
+            }
+            Ok(())
+        })
+    }
+}
+
+// A map is a repeated message of a key and a value.
+messages! {
+    (Text<'a>, Text<'a>): { 1 0, 2 1 }
+    (String, String): { 1 0, 2 1 }
+}
+
+impl<'a> Merge<'a> for Pairs<'a> {
+    fn merge(&mut self, value: Value<'a>) -> Outcome {
+        self.0.merge(value)
+    }
+}
+
+impl<'a> Merge<'a> for std::collections::BTreeMap<String, String> {
+    fn merge(&mut self, value: Value<'a>) -> Outcome {
+        let mut entry = <(String, String)>::default();
+        entry.merge(value).map(|()| self.extend([entry]))
+    }
+}
+
+impl<'a> Merge<'a> for Quantities {
+    fn merge(&mut self, value: Value<'a>) -> Outcome {
+        let mut entry = <(Text<'a>, Text<'a>)>::default();
+        read!(value => entry { 1 0, 2 _ { 1 1 } })?;
+        self.set(&entry.0, &entry.1)
+    }
+}
