@@ -87,8 +87,18 @@ impl NodeSet {
         self.0.count_ones(..)
     }
 
+    pub(crate) fn is_full(&self) -> bool {
+        self.0.is_full()
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = NodeId> {
         self.0.ones().map(NodeId::new)
+    }
+
+    pub(crate) fn to_vec(&self) -> Vec<NodeId> {
+        let mut nodes = Vec::with_capacity(self.len());
+        nodes.extend(self.iter());
+        nodes
     }
 
     pub(crate) fn retain(&mut self, mut keep: impl FnMut(NodeId) -> bool) {

@@ -44,6 +44,14 @@ impl<'a> Topology<'a> {
         *self.of.get(node.index())?
     }
 
+    /// How many domains these nodes are in. Those that lack the label count as one.
+    pub(crate) fn count_among(&self, nodes: &[NodeId]) -> usize {
+        let (unlabelled, all) = (self.values.len(), self.values.len() + usize::from(!self.labelled.is_full()));
+        let mut seen = vec![false; unlabelled + 1];
+        let slots = nodes.iter().map(|&node| self.domain(node).map_or(unlabelled, DomainId::index));
+        slots.filter(|&slot| !std::mem::replace(&mut seen[slot], true)).take(all).count()
+    }
+
     fn holding(&self, value: &str) -> impl Iterator<Item = NodeId> + use<'a, '_> {
         self.ids.get(value).copied().into_iter().flat_map(|domain| &self.members[domain]).copied()
     }

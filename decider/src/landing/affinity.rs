@@ -7,7 +7,7 @@ use reseat_proto::v1::{PodAffinityTerm, Template};
 
 use super::{Scheduler, Set, World};
 use crate::{
-    cluster::{Cluster, CounterId, GroupId, NodeId, PodView, Working},
+    cluster::{Cluster, CounterId, GroupId, PodView, Working},
     gates::Funnel,
 };
 
@@ -16,7 +16,7 @@ enum Effect {
     Requires,
     Forbids,
     /// Negative for anti-affinity.
-    Weighs(i64),
+    Weighs(i32),
 }
 
 fn terms_of(template: &Template) -> impl Iterator<Item = (&PodAffinityTerm, Effect)> {
@@ -25,10 +25,7 @@ fn terms_of(template: &Template) -> impl Iterator<Item = (&PodAffinityTerm, Effe
         .filter_map(|(affinity, effect, sign)| Some((affinity.as_ref()?, effect, sign)))
         .flat_map(|(affinity, effect, sign)| {
             let preferred = affinity.preferred.iter().filter_map(move |weighted| {
-                Some((
-                    weighted.pod_affinity_term.as_ref()?,
-                    Effect::Weighs(sign * i64::from(weighted.weight.clamp(0, 100))),
-                ))
+                Some((weighted.pod_affinity_term.as_ref()?, Effect::Weighs(sign * weighted.weight.clamp(0, 100))))
             });
             affinity.required.iter().map(move |term| (term, effect)).chain(preferred)
         })
@@ -145,14 +142,8 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    /// The raw score of each of `feasible`, unless all are alike.
-    pub(super) fn affinity_scores(
-        &mut self,
-        working: &Working<'a>,
-        pod: PodView<'a>,
-        world: World,
-        feasible: &[NodeId],
-    ) -> Option<Vec<i64>> {
+    /// The raw score of each node; empty if no term bears on the pod.
+    pub(super) fn affinity_scores(&mut self, working: &Working<'a>, pod: PodView<'a>, world: World) -> Vec<i32> {
         let mut counters = self.about(working, pod);
         for (term, effect) in terms_of(&pod.pod.template).filter(|(_, effect)| matches!(effect, Effect::Weighs(_))) {
             counters.push((self.matching(working, pod, &[term], &term.topology_key), effect));
@@ -167,11 +158,12 @@ impl<'a> Scheduler<'a> {
             scores.resize(working.cluster.nodes.len(), 0);
             let counter = &self.census[counter];
             for (&domain, count) in &counter.counts {
+                let points = weight.saturating_mul(count.of(world.roles()));
                 counter.topology.members[domain]
                     .iter()
-                    .for_each(|&node| scores[node] += weight * i64::from(count.of(world.roles())));
+                    .for_each(|&node| scores[node] = points.saturating_add(scores[node]));
             }
         }
-        (!scores.is_empty()).then(|| feasible.iter().map(|&node| scores[node]).collect())
+        scores
     }
 }

@@ -262,13 +262,12 @@ impl<'a> Scheduler<'a> {
     fn predict(&mut self, working: &Working<'a>, pod: PodView<'a>, world: World, scoring: Scoring) -> Prediction {
         let mut funnel = self.filter(working, pod, world);
         let fit = self.room.fit(working, pod, world, scoring);
-        let feasible: Vec<_> = funnel.nodes.clone().and(&fit.nodes).iter().collect();
+        let feasible = funnel.nodes.clone().and(&fit.nodes).to_vec();
         if feasible.is_empty() {
             funnel.reject_for_room(|node| self.room.shortage(pod, node, world));
             return Err(funnel.rejections);
         }
-        let mut totals: Vec<i32> = feasible.iter().map(|&node| fit.scores[node].into()).collect();
-        self.add_scores(working, pod, world, &feasible, &mut totals);
-        Ok(self.orders.contenders(&feasible, &totals))
+        let totals = feasible.iter().map(|&node| fit.scores[node].into()).collect();
+        Ok(self.contenders(working, pod, world, &feasible, totals))
     }
 }

@@ -1,9 +1,12 @@
-//! Which nodes can win, given that in a large cluster the scheduler scores only some.
+//! What can be known of the nodes that the scheduler scores, when it scores only some.
 //!
 //! It stops at a quota of feasible nodes, taken in a row from a list that alternates between
-//! zones, starting where its last search ended. The start cannot be known. But every such row
-//! holds a whole one of the half-quota blocks that the list divides into, so the winner scores
-//! at least as much as the weakest block's best. Every node that does is a contender.
+//! zones, starting where its last search ended. The start cannot be known, but every such row
+//! holds a whole one of the half-quota blocks that the list divides into. The list's order is not
+//! certain either, and parallel workers leave gaps in the row, so the sample is also taken for a
+//! random one.
+
+use std::{cmp::Reverse, collections::BinaryHeap};
 
 use foldhash::HashMap;
 use reseat_proto::v1::Node;
@@ -11,12 +14,23 @@ use reseat_proto::v1::Node;
 use crate::cluster::NodeId;
 
 const ALWAYS_SCORED: usize = 100;
+/// How often a random sample may do worse than is assured.
+const RISK: f64 = 0.001;
 
 pub(super) struct Orders {
     nodes: usize,
     quota: usize,
     /// The scheduler's list follows names after its restart, and creation while it runs.
     lists: Vec<Vec<NodeId>>,
+}
+
+/// The samples that may be drawn from some feasible nodes.
+pub(super) struct Samples {
+    pub(super) size: usize,
+    /// For each list, the positions among the feasible nodes, in whole blocks.
+    rows: Vec<Vec<u32>>,
+    /// A random sample holds one of any this many nodes.
+    enough: usize,
 }
 
 impl Orders {
@@ -30,31 +44,47 @@ impl Orders {
         Self { nodes: nodes.len(), quota: (nodes.len() * percent / 100).max(ALWAYS_SCORED), lists }
     }
 
-    /// The nodes that may be chosen. The first has the top score, and of those the first name.
-    pub(super) fn contenders(&self, feasible: &[NodeId], totals: &[i32]) -> Vec<NodeId> {
-        let top = totals.iter().copied().max().unwrap_or(0);
-        let bar = if feasible.len() <= self.quota { top } else { self.weakest_best(feasible, totals) };
-        let scoring = |wanted: fn(i32, i32) -> bool| {
-            feasible
-                .iter()
-                .zip(totals)
-                .filter(move |&(_, &total)| total >= bar && wanted(total, top))
-                .map(|(&node, _)| node)
-        };
-        scoring(|total, top| total == top).chain(scoring(|total, top| total < top)).collect()
-    }
-
-    fn weakest_best(&self, feasible: &[NodeId], totals: &[i32]) -> i32 {
-        let mut by_node = vec![None; self.nodes];
-        feasible.iter().zip(totals).for_each(|(&node, &total)| by_node[node] = Some(total));
-        let block = self.quota / 2;
-        let weakest = self.lists.iter().flat_map(|list| {
-            let mut row: Vec<i32> = list.iter().filter_map(|&node| by_node[node]).collect();
+    /// `None` if all of `feasible` are scored.
+    pub(super) fn samples(&self, feasible: &[NodeId]) -> Option<Samples> {
+        let left_out = feasible.len().checked_sub(self.quota).filter(|&left_out| left_out > 0)?;
+        let mut positions = vec![u32::MAX; self.nodes];
+        feasible.iter().zip(0..).for_each(|(&node, at)| positions[node] = at);
+        let rows = self.lists.iter().map(|list| {
+            let (mut row, mut length) = (vec![0; self.nodes + self.quota], 0);
+            // Without a branch, which could not be predicted.
+            for &node in list {
+                row[length] = positions[node];
+                length += usize::from(positions[node] != u32::MAX);
+            }
             // The search wraps around, so the last block is filled from the first.
-            row.extend_from_within(..row.len().next_multiple_of(block) - row.len());
-            row.chunks(block).filter_map(|block| block.iter().copied().max()).min()
+            row.truncate(length);
+            row.extend_from_within(..length.next_multiple_of(self.quota / 2) - length);
+            row
         });
-        weakest.min().unwrap_or(i32::MIN)
+        let enough = (RISK.ln() / (left_out as f64 / feasible.len() as f64).ln()).ceil() as usize;
+        Some(Samples { size: self.quota, rows: rows.collect(), enough: enough.min(left_out + 1) })
+    }
+}
+
+impl Samples {
+    /// Given a value for each feasible node: one that the best of any sample reaches.
+    pub(super) fn assured(&self, values: &[i32]) -> i32 {
+        let (first, rest) = values.split_at(self.enough);
+        let mut best: BinaryHeap<_> = first.iter().copied().map(Reverse).collect();
+        let mut assured = best.peek().map_or(i32::MIN, |least| least.0);
+        for &value in rest {
+            if value > assured {
+                best.peek_mut().into_iter().for_each(|mut least| least.0 = value);
+                assured = best.peek().map_or(assured, |least| least.0);
+            }
+        }
+        for block in self.rows.iter().flat_map(|row| row.chunks(self.size / 2)) {
+            let block = block.iter().map(|&at| values[at as usize]);
+            if block.clone().all(|value| value < assured) {
+                assured = block.max().unwrap_or(assured);
+            }
+        }
+        assured
     }
 }
 

@@ -1,52 +1,137 @@
-//! Scales each of the scheduler's scores to 0–100 over the feasible nodes, and sums them with
-//! the default weights. ImageLocality is left out.
+//! Scales each of the scheduler's scores to 0–100, sums them with the default weights, and says
+//! which nodes can win. ImageLocality is left out.
+//!
+//! A score is scaled over the nodes that are scored. In a sample that lacks a score's extremes its
+//! small differences count for more, so there each node has a least and a most that it may total.
 
-use super::{Scheduler, World};
+use super::{Scheduler, World, sample::Samples};
 use crate::cluster::{NodeId, PodView, Working};
 
-const TAINT_WEIGHT: i64 = 3;
-const WEIGHT: i64 = 2;
+/// The scores that are scaled.
+#[derive(Clone, Copy, PartialEq)]
+enum Plugin {
+    Taints,
+    NodeAffinity,
+    Spread,
+    PodAffinity,
+}
+
+/// The least and the most of the raw scores that are scaled together.
+type Range = (i32, i32);
+
+impl Plugin {
+    fn weight(self) -> i32 {
+        if self == Self::Taints { 3 } else { 2 }
+    }
+
+    /// A raw score outside the range is scaled in proportion.
+    fn points(self, raw: i32, (least, most): Range) -> i32 {
+        let [raw, least, most] = [raw, least, most].map(i64::from);
+        let scaled = match self {
+            Self::Taints => 100 - 100 * raw / most.max(1),
+            Self::NodeAffinity => 100 * raw / most.max(1),
+            Self::Spread if raw < 0 => 0,
+            Self::Spread => 100 + (100 * (least - raw)).div_euclid(most.max(1)),
+            Self::PodAffinity => (100.0 * ((raw - least) as f64 / (most - least).max(1) as f64)) as i64,
+        };
+        self.weight() * scaled.clamp(-1_000_000, 1_000_000) as i32
+    }
+}
+
+/// One plugin's raw score of each feasible node.
+struct Score {
+    plugin: Plugin,
+    raws: Vec<i32>,
+    range: Range,
+}
+
+impl Score {
+    /// `None` if it sets no node apart.
+    fn new(plugin: Plugin, raws: Vec<i32>) -> Option<Self> {
+        let (mut least, most) =
+            raws.iter().fold((i32::MAX, i32::MIN), |(least, most), &raw| (least.min(raw), most.max(raw)));
+        let is_telling = least < most;
+        if plugin == Plugin::Spread && least < 0 {
+            least = raws.iter().copied().filter(|&raw| raw >= 0).min().unwrap_or(0);
+        }
+        is_telling.then_some(Self { plugin, raws, range: (least, most) })
+    }
+
+    /// The narrowest range that a sample may have, as far as that makes differences count for more.
+    fn narrowest(&self, samples: &Samples) -> Range {
+        let least = match self.plugin {
+            Plugin::PodAffinity => !samples.assured(&self.raws.iter().map(|raw| !raw).collect::<Vec<_>>()),
+            _ => self.range.0,
+        };
+        (least, samples.assured(&self.raws))
+    }
+
+    /// What `scale` makes of each raw score. Most nodes share a few, and scaling takes a division.
+    fn scaled(&self, scale: impl Fn(i32) -> i32) -> impl Iterator<Item = i32> {
+        let mut memo = [(0, scale(0)); 64];
+        self.raws.iter().map(move |&raw| {
+            let known = &mut memo[raw as usize % 64];
+            if known.0 != raw {
+                *known = (raw, scale(raw));
+            }
+            known.1
+        })
+    }
+}
 
 impl<'a> Scheduler<'a> {
-    /// Adds every score but those for resources. One that is the same for all nodes may be left out.
-    pub(super) fn add_scores(
+    /// The nodes that may be chosen, given the resource scores of `feasible`. The first has the
+    /// top score, and of those the first name.
+    pub(super) fn contenders(
         &mut self,
         working: &Working<'a>,
         pod: PodView<'a>,
         world: World,
         feasible: &[NodeId],
-        totals: &mut [i32],
-    ) {
-        let eligibility = working.cluster.eligibility(&pod.pod.node_rules);
-        let of_feasible = |by_node: &Vec<i32>| {
-            (!by_node.is_empty()).then(|| feasible.iter().map(|&node| by_node[node].into()).collect())
-        };
-        add(totals, of_feasible(&eligibility.aversion), i64::MIN, |raw, _, most| {
-            TAINT_WEIGHT * (100 - 100 * raw / most)
-        });
-        add(totals, of_feasible(&eligibility.preference), i64::MIN, |raw, _, most| WEIGHT * (100 * raw / most));
-        add(totals, self.spread_scores(working, pod, feasible), 0, |raw, least, most| match most {
-            0 => WEIGHT * 100,
-            _ => WEIGHT * (100 * (most + least - raw) / most),
-        });
-        add(totals, self.affinity_scores(working, pod, world, feasible), i64::MIN, |raw, least, most| {
-            WEIGHT * (100.0 * ((raw - least) as f64 / (most - least) as f64)) as i64
-        });
+        mut totals: Vec<i32>,
+    ) -> Vec<NodeId> {
+        let (eligibility, samples) = (working.cluster.eligibility(&pod.pod.node_rules), self.orders.samples(feasible));
+        let of_feasible =
+            |by_node: &Vec<i32>| (!by_node.is_empty()).then(|| feasible.iter().map(|&node| by_node[node]).collect());
+        let scored = samples.as_ref().map_or(feasible.len(), |samples| samples.size);
+        let raws = [
+            (Plugin::Taints, of_feasible(&eligibility.aversion)),
+            (Plugin::NodeAffinity, of_feasible(&eligibility.preference)),
+            (Plugin::Spread, self.spread_scores(working, pod, feasible, scored)),
+            (Plugin::PodAffinity, of_feasible(&self.affinity_scores(working, pod, world))),
+        ];
+        let scores: Vec<_> = raws.into_iter().filter_map(|(plugin, raws)| Score::new(plugin, raws?)).collect();
+        for score in &scores {
+            let points = score.scaled(|raw| score.plugin.points(raw, score.range));
+            totals.iter_mut().zip(points).for_each(|(total, points)| *total += points);
+        }
+
+        let top = totals.iter().copied().max().unwrap_or(0);
+        let first = totals.iter().position(|&total| total == top).unwrap_or(0);
+        let bar = samples.map_or(top, |samples| allow_for_sampling(&samples, &scores, &mut totals));
+        let others = (0..totals.len()).filter(|&at| totals[at] >= bar && at != first);
+        [first].into_iter().chain(others).map(|at| feasible[at]).collect()
     }
 }
 
-/// `scale` takes a raw score, and the least and the most. Raw scores below `floor` get nothing.
-fn add(totals: &mut [i32], raws: Option<Vec<i64>>, floor: i64, scale: impl Fn(i64, i64, i64) -> i64) {
-    let Some(raws) = raws.filter(|raws| raws.iter().any(|&raw| raw != raws[0])) else { return };
-    let scored = raws.iter().copied().filter(|&raw| raw >= floor);
-    let (least, most) = scored.fold((i64::MAX, i64::MIN), |(least, most), raw| (least.min(raw), most.max(raw)));
-    // Most nodes share a few raw scores, and scaling one takes a division.
-    let mut memo = [(i64::MIN, 0); 16];
-    for (total, raw) in totals.iter_mut().zip(raws).filter(|&(_, raw)| raw >= floor) {
-        let known = &mut memo[raw as usize % 16];
-        if known.0 != raw {
-            *known = (raw, scale(raw, least, most) as i32);
+/// Raises each total to the most that it may be, and returns the least that a winner has.
+///
+/// Only differences matter, so both are taken against a node that only just contends.
+fn allow_for_sampling(samples: &Samples, scores: &[Score], totals: &mut [i32]) -> i32 {
+    let bar = samples.assured(totals);
+    let marginal = totals.iter().position(|&total| total == bar).unwrap_or(0);
+    let mut lowest = None;
+    for score @ Score { plugin, raws, range } in scores {
+        let narrowest = score.narrowest(samples);
+        if narrowest == *range {
+            continue;
         }
-        *total += known.1;
+        let growth = |raw| plugin.points(raw, narrowest) - plugin.points(raw, *range);
+        let shifts = score.scaled(|raw| growth(raw) - growth(raws[marginal]));
+        let lowest = lowest.get_or_insert_with(|| totals.to_vec());
+        for ((most, least), shift) in totals.iter_mut().zip(lowest).zip(shifts) {
+            (*most, *least) = (*most + shift.max(0), *least + shift.min(0));
+        }
     }
+    lowest.map_or(bar, |lowest| samples.assured(&lowest))
 }

@@ -1,6 +1,6 @@
 //! Topology spread: a pod's own constraints, or else the scheduler's defaults.
 
-use std::{cell::OnceCell, rc::Rc};
+use std::{borrow::Cow, cell::OnceCell, rc::Rc};
 
 use foldhash::HashMap;
 use reseat_proto::v1::SpreadConstraint;
@@ -192,46 +192,44 @@ impl<'a> Scheduler<'a> {
     }
 
     /// The raw score of each of `feasible`, where lower is better; negative for a node that lacks
-    /// one of the pod's own keys, and so is left out. `None` if the pod is not spread.
+    /// one of the pod's own keys, and so is left out. `None` if the pod is not spread. The scheduler
+    /// looks at only `scored` of them.
     pub(super) fn spread_scores(
         &mut self,
         working: &Working<'a>,
         pod: PodView<'a>,
         feasible: &[NodeId],
-    ) -> Option<Vec<i64>> {
+        scored: usize,
+    ) -> Option<Vec<i32>> {
         let (keyed, spreads) = if pod.template.spread_constraints.is_empty() {
             (working.cluster.no_nodes().inverted(), self.default_spreads(working, pod))
         } else {
             let (keyed, spreads) = self.spreads(working, pod, false);
             (keyed, spreads.into_iter().map(|(_, spread)| spread).collect())
         };
-        if spreads.is_empty() {
-            return None;
+        let are_all_keyed = keyed.is_full();
+        let mut counted = Cow::Borrowed(feasible);
+        if !are_all_keyed {
+            counted.to_mut().retain(|&node| keyed.contains(node));
         }
-        let mut sums = vec![0.0; feasible.len()];
-        for spread in &spreads {
-            // The last slot stands for the nodes that lack the key, which count as one domain and score 0.
-            let unlabelled = spread.topology.values.len();
-            let slot = |node| spread.topology.domain(node).map_or(unlabelled, DomainId::index);
-            let scored = feasible.iter().copied().filter(|&node| keyed.contains(node));
-            let domains = if spread.key == HOSTNAME {
-                scored.count()
-            } else {
-                let mut seen = vec![false; unlabelled + 1];
-                scored.for_each(|node| seen[slot(node)] = true);
-                seen.into_iter().filter(|&seen| seen).count()
+        let costs = spreads.iter().map(|spread| {
+            let domains = match spread.key {
+                HOSTNAME => counted.len() * scored / feasible.len(),
+                _ => spread.topology.count_among(&counted),
             };
             let (weight, base) = ((domains as f64 + 2.0).ln(), (spread.max_skew - 1).max(0) as f64);
-            let mut costs = vec![base; unlabelled + 1];
-            costs[unlabelled] = 0.0;
+            let mut costs = vec![base; spread.topology.values.len()];
             spread.counts.iter().for_each(|(&domain, &count)| costs[domain] = count as f64 * weight + base);
-            sums.iter_mut().zip(feasible).for_each(|(sum, &node)| *sum += costs[slot(node)]);
+            // A node that lacks the key of a default constraint scores 0 for it.
+            feasible.iter().map(move |&node| spread.topology.domain(node).map_or(0.0, |domain| costs[domain]))
+        });
+        let mut sums = Vec::new();
+        for costs in costs {
+            sums.resize(feasible.len(), 0.5);
+            sums.iter_mut().zip(costs).for_each(|(sum, cost)| *sum += cost);
         }
-        Some(
-            sums.into_iter()
-                .zip(feasible)
-                .map(|(sum, &node)| if keyed.contains(node) { (sum + 0.5).min(1e15) as i64 } else { -1 })
-                .collect(),
-        )
+        let raws = sums.iter().zip(feasible);
+        let raws = raws.map(|(&sum, &node)| if are_all_keyed || keyed.contains(node) { sum as i32 } else { -1 });
+        (!spreads.is_empty()).then(|| raws.collect())
     }
 }

@@ -95,6 +95,37 @@ fn in_a_large_cluster_one_good_node_may_never_be_scored() {
     assert_eq!([evicted(99, 999), evicted(300, 999), evicted(300, 20)], [1, 0, 1]);
 }
 
+/// The nodes that the replacement of `web` may land on.
+fn candidates(cluster: &Cluster) -> Vec<String> {
+    explain(cluster, aging(), Subject::Pod("apps".into(), "web".into())).landing.unwrap().candidates
+}
+
+#[test]
+fn a_sample_that_lacks_the_favourite_node_makes_a_slight_preference_decide() {
+    let prefer = |weight: u32, pool| json!({"weight": weight, "preference": node_term("pool", pool)});
+    let path = "/spec/affinity/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution";
+    let web = pod("web").set(path, json!([prefer(100, "rare"), prefer(1, "busy")]));
+    let busy_ones = |rare_every: usize| {
+        let nth = |n: usize| match n {
+            _ if n.is_multiple_of(rare_every) => node(&format!("{n:03}-rare")).label("pool", "rare"),
+            _ if n % 2 == 1 => {
+                node(&format!("{n:03}-busy")).label("pool", "busy").pods([pod(&format!("load-{n}")).cpu(5000)])
+            }
+            _ => node(&format!("{n:03}-idle")),
+        };
+        let all = cluster((0..300).map(nth).chain([node("own").cordoned().pods([web.clone()])]));
+        candidates(&all).iter().filter(|name| name.ends_with("busy")).count()
+    };
+    assert_eq!([busy_ones(999), busy_ones(10)], [150, 0]);
+}
+
+#[test]
+fn a_few_good_nodes_are_not_relied_on_however_evenly_they_lie() {
+    let nth = |n: usize| node(&format!("n{n:03}")).label("pool", if n.is_multiple_of(70) { "spot" } else { "plain" });
+    let own = node("own").cordoned().pods([pod("web").preferring("pool", "spot")]);
+    assert_eq!(candidates(&cluster((0..300).map(nth).chain([own]))).len(), 300);
+}
+
 #[test]
 fn without_require_a_detailed_plan_shows_the_doubt_and_evicts_the_same() {
     let cluster = retiring(replicas("web", 2, |pod| pod.cpu(1000)), [node("new").cpu(1)]);
