@@ -43,7 +43,8 @@ pub(crate) fn main() -> ExitCode {
     // One cluster's work is one task and its requests. Handing those between threads costs more than it saves.
     let mut builder =
         if flags.clusters.is_some() { Builder::new_multi_thread() } else { Builder::new_current_thread() };
-    let runtime = builder.enable_all().build().map_err(|error| Failure::Run(error.to_string()));
+    // The allocator reuses the memory that a plan took only once the plan's thread has ended.
+    let runtime = builder.thread_keep_alive(Duration::ZERO).enable_all().build().map_err(|error| Failure::Run(error.to_string()));
     let outcome = runtime.and_then(|runtime| {
         let outcome = runtime.block_on(run(flags));
         // A credential plugin that hangs must not keep the process.

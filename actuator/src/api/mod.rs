@@ -16,11 +16,15 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reseat_proto::chain;
 use serde::{Deserialize, de::DeserializeOwned};
 pub(crate) use stream::Lines;
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Above the 10 s for which the API server retries an eviction, plus a webhook's own 10 s.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(25);
+const URGENT_WITHIN: Duration = Duration::from_secs(1);
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const USER_AGENT: &str = concat!("reseat/", env!("CARGO_PKG_VERSION"));
 
@@ -104,6 +108,10 @@ impl ApiError {
     }
 }
 
+/// Marks a request that is not sent if it has had to wait for credentials. They are ready for the next one.
+#[derive(Clone)]
+struct Urgent;
+
 /// A client of one API server. Clones share it.
 #[derive(Clone)]
 pub struct Api(Arc<Shared>);
@@ -136,16 +144,6 @@ impl Api {
         Ok(self.config().await?.cluster_url.to_string().trim_end_matches('/').into())
     }
 
-    /// Fails if getting credentials took longer than `patience`. They are ready for the next call even so.
-    pub(crate) async fn ready_within(&self, patience: Duration) -> Result<(), ApiError> {
-        let started = tokio::time::Instant::now();
-        let (_, address) = self.client().await?;
-        if started.elapsed() > patience {
-            return Err(ApiError::Unreachable(format!("{address}: its credentials were slow to come")));
-        }
-        Ok(())
-    }
-
     async fn client(&self) -> Result<(Client, Arc<str>), ApiError> {
         let mut cached = self.0.client.lock().await;
         let is_valid =
@@ -153,6 +151,11 @@ impl Api {
         if let Some(valid) = cached.as_ref().filter(|(client, _)| is_valid(client)) {
             return Ok(valid.clone());
         }
+        // Boxed, so that every request's future need not have room for it.
+        Ok(cached.insert(Box::pin(self.build_client()).await?).clone())
+    }
+
+    async fn build_client(&self) -> Result<(Client, Arc<str>), ApiError> {
         let mut config = self.config().await?;
         (config.default_retry, config.disable_compression) = (false, config.disable_compression || !self.0.compressed);
         config.connect_timeout = Some(CONNECT_TIMEOUT);
@@ -164,7 +167,7 @@ impl Api {
             .ok()
             .and_then(Result::ok)
             .ok_or_else(|| ApiError::Config("the credential plugin did not answer".into()))?;
-        Ok(cached.insert((built.map_err(|error| ApiError::Config(describe(&error)))?, address)).clone())
+        Ok((built.map_err(|error| ApiError::Config(describe(&error)))?, address))
     }
 
     async fn config(&self) -> Result<Config, ApiError> {
@@ -193,7 +196,10 @@ impl Api {
         body: Vec<u8>,
     ) -> Result<(Response<Body>, Arc<str>), ApiError> {
         let request = request.body(Body::from(body)).map_err(|error| ApiError::Config(error.to_string()))?;
-        let (client, address) = self.client().await?;
+        let (started, (client, address)) = (Instant::now(), self.client().await?);
+        if request.extensions().get::<Urgent>().is_some() && started.elapsed() > URGENT_WITHIN {
+            return Err(ApiError::Unreachable(format!("{address}: its credentials were slow to come")));
+        }
         let response = match timeout(REQUEST_TIMEOUT, client.send(request)).await {
             Ok(Ok(response)) => response,
             Ok(Err(error)) if is_credentials(&error) => return Err(ApiError::Config(describe(&error))),
@@ -223,11 +229,16 @@ impl Api {
         content_type: &str,
         body: &impl serde::Serialize,
     ) -> Result<Bytes, ApiError> {
-        let request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(header::CONTENT_TYPE, content_type)
-            .header(header::ACCEPT, JSON);
+        self.send(Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type), body).await
+    }
+
+    /// Posts JSON now or not at all, since what allowed it was checked only just now.
+    pub(crate) async fn post_at_once(&self, path: &str, body: &impl serde::Serialize) -> Result<Bytes, ApiError> {
+        self.send(Request::post(path).header(header::CONTENT_TYPE, JSON).extension(Urgent), body).await
+    }
+
+    async fn send(&self, request: http::request::Builder, body: &impl serde::Serialize) -> Result<Bytes, ApiError> {
+        let request = request.header(header::ACCEPT, JSON);
         let body = serde_json::to_vec(body).map_err(|error| ApiError::Config(error.to_string()))?;
         let (response, address) = self.open(request, body).await?;
         whole(response.into_body(), &address).await

@@ -94,7 +94,9 @@ impl Listing<'_> {
                         reader.feed(&chunk, item)?;
                         self.reader = Some(Reader::Json(reader));
                     }
-                    None => self.resource_version = reader.finish(item)?["resourceVersion"].as_str().unwrap_or("").into(),
+                    None => {
+                        self.resource_version = reader.finish(item)?["resourceVersion"].as_str().unwrap_or("").into()
+                    }
                 }
             }
             None => {}
@@ -132,7 +134,8 @@ impl Lines {
 impl Api {
     async fn chunks(&self, path: &str, accept: &str) -> Result<Chunks, ApiError> {
         let (response, address) = self.open(Request::get(path).header(header::ACCEPT, accept), Vec::new()).await?;
-        let is_protobuf = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == PodListReader::MEDIA_TYPE);
+        let is_protobuf =
+            response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == PodListReader::MEDIA_TYPE);
         Ok(Chunks { body: response.into_body(), address, is_protobuf })
     }
 
@@ -146,7 +149,11 @@ impl Api {
     ) -> Result<Listing<'d>, ApiError> {
         let accept = if kind == Kind::Pod { &format!("{},{JSON}", PodListReader::MEDIA_TYPE) } else { JSON };
         let chunks = self.chunks(&format!("{}?{query}", collection(kind, namespace)), accept).await?;
-        let reader = if chunks.is_protobuf { Reader::Protobuf(PodListReader::default()) } else { Reader::Json(ListReader::default()) };
+        let reader = if chunks.is_protobuf {
+            Reader::Protobuf(PodListReader::default())
+        } else {
+            Reader::Json(ListReader::default())
+        };
         Ok(Listing {
             kind,
             chunks,

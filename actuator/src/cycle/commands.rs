@@ -166,7 +166,8 @@ impl Engine {
         }
     }
 
-    pub(super) fn update_gauges(&self) {
+    /// A scrape asks for the status first, so nothing else keeps these current.
+    fn update_gauges(&self) {
         let metrics = &self.metrics;
         let count = |stage| self.ledger.entries().filter(|(_, entry)| entry.stage == stage).count() as i64;
         let (assumed, confirmed) = (count(Stage::Assumed), count(Stage::Confirmed));

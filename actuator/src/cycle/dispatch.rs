@@ -180,7 +180,7 @@ impl Engine {
         let accepting = if is_background { self.conduct.background_messages.clone() } else { Vec::new() };
         let (api, grace) = (self.api.clone(), self.conduct.grace_period);
         let pod = &job.pod;
-        let span = tracing::info_span!(parent: &job.span, "evict", k8s.namespace.name = &*pod.namespace, k8s.pod.name = &*pod.name, strategy = job.motive.strategy);
+        let span = tracing::debug_span!(parent: &job.span, "evict", k8s.namespace.name = &*pod.namespace, k8s.pod.name = &*pod.name, strategy = job.motive.strategy);
         let request = async move {
             let answer = Answer::of(evict::send(&api, &job.pod, &job.motive, grace).await, &accepting);
             Done::Answered(Box::new(job), answer)
@@ -214,8 +214,8 @@ impl Engine {
     }
 
     pub(super) fn withdraw_stale(&mut self) {
-        let oldest = Instant::now().checked_sub(MAX_WAIT);
-        if self.withdraw(|job| Some(job.queued) <= oldest, "stale", "it waited too long") > 0 {
+        let oldest = Instant::now().checked_sub(MAX_WAIT).filter(|&oldest| self.queue.busy_since() <= oldest);
+        if oldest.is_some_and(|oldest| self.withdraw(|job| job.queued <= oldest, "stale", "it waited too long") > 0) {
             self.plan_again(self.pace.is_waiting() && self.pace.backoff > Duration::ZERO);
         }
     }
@@ -255,6 +255,7 @@ impl Engine {
             }
             Answer::Assumed => {
                 self.ledger.advance(job.id, Stage::Assumed, now);
+                self.storage.hurry();
                 self.count_eviction(&job, "background", "evicting pod in the background");
             }
             Answer::AlreadyGone => {
@@ -359,8 +360,9 @@ impl Engine {
         if self.pace.gave_up_reading {
             return;
         }
+        let now = crate::now();
         let is_due = |(id, entry): &(EntryId, &Entry)| {
-            entry.is_due_for_reading(&self.conduct, crate::now()) && !self.pace.reading.contains(id)
+            entry.is_due_for_reading(&self.conduct, now) && !self.pace.reading.contains(id)
         };
         let due =
             self.ledger.entries().filter(is_due).take(evict::MAX_CONCURRENT.saturating_sub(self.pace.reading.len()));

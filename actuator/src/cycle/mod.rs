@@ -189,12 +189,7 @@ impl Engine {
             ledger: Ledger::new(settings.background),
             queue: Queue::default(),
             storage: Storage::new(keeper),
-            events: Events::start(
-                api.clone(),
-                settings.rate,
-                settings.hostname.clone(),
-                metrics.dropped_events.clone(),
-            ),
+            events: Events::start(api.clone(), settings.rate, &settings.hostname, metrics.dropped_events.clone()),
             limiter: settings.rate.limiter(),
             pace: Pace::default(),
             schedule: Schedule::new(interval),
@@ -307,7 +302,6 @@ impl Engine {
         self.sample_usage();
         self.reread_policy_now_and_then();
         self.give_up_if_hopeless();
-        self.update_gauges();
     }
 
     /// Whether the Lease is this process's, by the clock at this instant.
@@ -352,9 +346,8 @@ impl Engine {
                 tracing::info!("evictions are resumed");
                 self.schedule.plan_in(Duration::ZERO);
             }
-            _ => return,
+            _ => {}
         }
-        self.update_gauges();
     }
 
     /// Gives up the plan that is being made and what is unsent. Both rest on something that no longer holds.

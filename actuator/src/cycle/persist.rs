@@ -14,7 +14,9 @@ use crate::{
     state::{self, Keeper, StateError, Stored, Synced},
 };
 
+/// How long changes are gathered for one write. A large state waits longer, to spare etcd.
 const LINGER: Duration = Duration::from_millis(400);
+const BYTES_A_SECOND: f64 = 100_000.0;
 
 pub(super) struct Storage {
     pub(super) keeper: Keeper,
@@ -23,7 +25,7 @@ pub(super) struct Storage {
     found: Option<Stored>,
     /// The ledger's revision when it was last written; `None` if something else has changed since.
     revision: Option<u64>,
-    last_write: Option<Instant>,
+    next_write: Instant,
     has_warned: bool,
 }
 
@@ -35,7 +37,7 @@ pub(super) struct Written {
 
 impl Storage {
     pub(super) fn new(keeper: Keeper) -> Self {
-        Self { keeper, carry: Vec::new(), found: None, revision: None, last_write: None, has_warned: false }
+        Self { keeper, carry: Vec::new(), found: None, revision: None, next_write: Instant::now(), has_warned: false }
     }
 
     pub(super) fn is_restored(&self) -> bool {
@@ -44,6 +46,11 @@ impl Storage {
 
     pub(super) fn is_dirty(&self, ledger: &Ledger) -> bool {
         self.keeper.is_usable() && self.revision != Some(ledger.revision())
+    }
+
+    /// For a change that a successor could not tell from the cluster.
+    pub(super) fn hurry(&mut self) {
+        self.next_write = self.next_write.min(Instant::now() + LINGER);
     }
 
     pub(super) fn set_carry(&mut self, carry: Vec<u8>) {
@@ -90,7 +97,7 @@ impl Engine {
             return;
         }
         let is_holding_up = self.queue.next().is_some_and(|job| !job.is_recorded) && self.may_send();
-        let has_lingered = self.is_ending() || self.storage.last_write.is_none_or(|last| last.elapsed() >= LINGER);
+        let has_lingered = self.is_ending() || Instant::now() >= self.storage.next_write;
         let is_due = is_holding_up || (has_lingered && self.storage.is_dirty(&self.ledger));
         if !is_due {
             return;
@@ -98,10 +105,12 @@ impl Engine {
 
         let (batch, now) = (if is_holding_up { self.queue.batch() } else { Vec::new() }, crate::now());
         batch.iter().for_each(|&(_, id)| self.ledger.advance(id, Stage::Sending, now));
-        (self.storage.revision, self.storage.last_write) = (Some(self.ledger.revision()), Some(Instant::now()));
         let (entries, cooldowns) = self.ledger.export(&self.conduct, now);
         let text =
             state::encode(&entries, cooldowns, &self.storage.carry, |entry| now.since(entry.at) < self.conduct.memory);
+        let size = text.as_ref().map_or(0, String::len) as f64;
+        self.storage.revision = Some(self.ledger.revision());
+        self.storage.next_write = Instant::now() + LINGER.max(Duration::from_secs_f64(size / BYTES_A_SECOND));
         match text.map(|text| self.storage.keeper.write(text)) {
             Ok(Some(write)) => drop(
                 self.spawn(async move { Done::Synced(Box::new(Written { synced: write.await, batch: Some(batch) })) }),

@@ -156,7 +156,7 @@ impl Engine {
         let is_interval = self.schedule.begin_plan();
         if is_interval {
             self.end_cycle();
-            std::mem::take(&mut self.said).charges.into_iter().for_each(|id| drop(self.ledger.refund(id)));
+            std::mem::take(&mut self.said).charges.into_iter().for_each(|id| self.ledger.refund(id));
             self.ledger.start_interval();
         }
         let cycle = self.cycle.get_or_insert_with(|| Cycle {
@@ -395,6 +395,5 @@ impl Engine {
             }
         }
         self.outcome = Some(cycle.denial.or(cycle.fault).map_or(Ok(()), Err));
-        self.update_gauges();
     }
 }

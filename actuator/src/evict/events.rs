@@ -8,8 +8,8 @@ use std::sync::{
 use futures::StreamExt;
 use http::Method;
 use prometheus::IntCounter;
-use reseat_proto::{Pod, Time};
-use serde_json::{Value, json};
+use reseat_proto::{Pod, Time, v1::Owner};
+use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
@@ -47,9 +47,10 @@ pub(crate) struct Events {
 }
 
 impl Events {
-    pub(crate) fn start(api: Api, rate: Rate, instance: Arc<str>, dropped: IntCounter) -> Self {
+    pub(crate) fn start(api: Api, rate: Rate, hostname: &str, dropped: IntCounter) -> Self {
         let (queue, queued) = mpsc::channel::<(Arc<Pod>, Notice, Time)>(CAPACITY);
         let (limiter, has_warned, failed) = (rate.limiter(), AtomicBool::new(false), dropped.clone());
+        let instance = cut(format!("{CONTROLLER}-{hostname}"), 128);
         let writer = async move {
             let (api, limiter, instance, has_warned, failed) = (&api, &limiter, &*instance, &has_warned, &failed);
             let write = |(pod, notice, time): (Arc<Pod>, Notice, Time)| async move {
@@ -82,38 +83,75 @@ impl Events {
     }
 }
 
-fn event(pod: &Pod, notice: Notice, time: Time, instance: &str) -> Value {
-    let mut regarding =
-        json!({"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid});
-    let eviction = format!("pod eviction from {} node by {REQUESTER}", pod.node);
-    let (kind, reason, note) = match notice {
-        Notice::Evicted { strategy, why } => ("Normal", strategy, format!("{eviction}: {why}")),
-        Notice::Failed { why } => ("Warning", "EvictionFailed".into(), format!("{eviction} failed: {why}")),
-        Notice::Owner { pods } => {
-            if let Some(owner) = pod.controller() {
-                regarding = json!({"apiVersion": owner.api_version, "kind": owner.kind, "namespace": pod.namespace, "name": owner.name, "uid": owner.uid});
-            }
-            (
-                "Normal",
-                "PodsEvicted".into(),
-                format!("{pods} pod(s) evicted by {REQUESTER}, {} among them; their own events say why", pod.name),
-            )
-        }
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Event<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    metadata: Name<'a>,
+    event_time: String,
+    r#type: &'a str,
+    action: &'a str,
+    reason: String,
+    note: String,
+    regarding: Reference<'a>,
+    reporting_controller: &'a str,
+    reporting_instance: &'a str,
+}
+
+#[derive(Serialize)]
+struct Name<'a> {
+    namespace: &'a str,
+    name: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Reference<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    namespace: &'a str,
+    name: &'a str,
+    uid: &'a str,
+}
+
+/// The API server refuses an event that is too long anywhere.
+fn cut(mut text: String, most: usize) -> String {
+    text.truncate(text.floor_char_boundary(most));
+    text
+}
+
+fn event<'a>(pod: &'a Pod, notice: Notice, time: Time, instance: &'a str) -> Event<'a> {
+    let (namespace, node) = (&*pod.namespace, &pod.node);
+    let regarding = match pod.controller().filter(|_| matches!(notice, Notice::Owner { .. })) {
+        Some(Owner { api_version, kind, name, uid, .. }) => Reference { api_version, kind, namespace, name, uid },
+        None => Reference { api_version: "v1", kind: "Pod", namespace, name: &pod.name, uid: &pod.uid },
     };
-    // The API server refuses an event that is too long anywhere.
-    let cut = |text: &str, most: usize| text[..text.floor_char_boundary(most)].to_owned();
-    let subject = cut(regarding["name"].as_str().unwrap_or_default(), 200);
-    json!({
-        "apiVersion": "events.k8s.io/v1",
-        "kind": "Event",
-        "metadata": {"namespace": pod.namespace, "name": format!("{}.{:x}", subject.trim_end_matches(['-', '.']), uuid::Uuid::new_v4().as_u64_pair().1)},
-        "eventTime": format!("{:.6}", jiff::Timestamp::from(time)),
-        "type": kind,
-        "action": "Descheduled",
-        "reason": cut(&reason, 128),
-        "note": cut(&note, 1024),
-        "regarding": regarding,
-        "reportingController": CONTROLLER,
-        "reportingInstance": cut(&format!("{CONTROLLER}-{instance}"), 128),
-    })
+    let (r#type, reason, note) = match notice {
+        Notice::Evicted { strategy, why } => {
+            ("Normal", strategy, format!("pod eviction from {node} node by {REQUESTER}: {why}"))
+        }
+        Notice::Failed { why } => {
+            ("Warning", "EvictionFailed".into(), format!("pod eviction from {node} node by {REQUESTER} failed: {why}"))
+        }
+        Notice::Owner { pods } => (
+            "Normal",
+            "PodsEvicted".into(),
+            format!("{pods} pod(s) evicted by {REQUESTER}, {} among them; their own events say why", pod.name),
+        ),
+    };
+    let subject = regarding.name[..regarding.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
+    Event {
+        api_version: "events.k8s.io/v1",
+        kind: "Event",
+        metadata: Name { namespace, name: format!("{subject}.{:x}", uuid::Uuid::new_v4().as_u64_pair().1) },
+        event_time: format!("{:.6}", jiff::Timestamp::from(time)),
+        r#type,
+        action: "Descheduled",
+        reason: cut(reason, 128),
+        note: cut(note, 1024),
+        regarding,
+        reporting_controller: CONTROLLER,
+        reporting_instance: instance,
+    }
 }

@@ -9,7 +9,6 @@ use std::{num::NonZeroU32, time::Duration};
 pub(crate) use answer::Answer;
 pub(crate) use events::{Events, Notice};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use http::Method;
 use k8s_openapi::{
     api::policy::v1::Eviction,
     apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, Preconditions},
@@ -17,7 +16,7 @@ use k8s_openapi::{
 pub(crate) use queue::{Job, Lane, MAX_CONCURRENT, MAX_WAIT, Queue};
 use reseat_proto::{Pod, v1::Motive};
 
-use crate::api::{Api, ApiError, JSON, object_path};
+use crate::api::{Api, ApiError, object_path};
 
 /// KubeVirt gives a migration a lower priority if it sees exactly this requester.
 const REQUESTER: &str = "sigs.k8s.io/descheduler";
@@ -46,8 +45,6 @@ pub(crate) async fn send(
     motive: &Motive,
     grace_period_seconds: Option<i64>,
 ) -> Result<(), ApiError> {
-    // The check that allowed this eviction must still be fresh when it goes out.
-    api.ready_within(Duration::from_secs(1)).await?;
     let reason = format!("triggered by {}/{}: {}", motive.profile, motive.strategy, motive.message);
     let eviction = Eviction {
         metadata: ObjectMeta {
@@ -63,5 +60,5 @@ pub(crate) async fn send(
         }),
     };
     let path = object_path("/api/v1", "pods", &pod.namespace, &pod.name) + "/eviction";
-    api.write(Method::POST, &path, JSON, &eviction).await.map(drop)
+    api.post_at_once(&path, &eviction).await.map(drop)
 }

@@ -54,7 +54,8 @@ pub(crate) struct Queue {
     /// Of those that wait.
     recorded: usize,
     out: usize,
-    /// Since the queue was last idle.
+    /// When the queue last stopped being idle, and how many it has sent since.
+    woke: Option<Instant>,
     sent: usize,
 }
 
@@ -71,6 +72,11 @@ impl Queue {
         self.lanes.is_empty()
     }
 
+    /// No job was queued before this.
+    pub(crate) fn busy_since(&self) -> Instant {
+        self.woke.unwrap_or_else(Instant::now)
+    }
+
     /// Whether all that is left is a request that is out, or waits behind one.
     pub(crate) fn is_blocked(&self) -> bool {
         self.ready.is_empty()
@@ -78,7 +84,7 @@ impl Queue {
 
     pub(crate) fn push(&mut self, job: Job) {
         if self.is_idle() {
-            self.sent = 0;
+            (self.woke, self.sent) = (Some(job.queued), 0);
         }
         self.waiting += 1;
         let lane = self.lanes.entry(job.lane.clone()).or_insert_with(|| {

@@ -163,6 +163,12 @@ impl Entry {
         self.stage != Stage::Ended
     }
 
+    /// The time as of which it counts against limits; none while it is in flight. Nothing else that
+    /// a tally reads of its charge changes as it moves on.
+    pub(super) fn counted(&self) -> Option<Time> {
+        (!self.stage.is_in_flight()).then_some(self.at)
+    }
+
     pub(crate) fn charge(&self) -> Charge {
         Charge {
             uid: self.uid.clone(),

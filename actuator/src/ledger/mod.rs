@@ -20,7 +20,7 @@ pub(crate) use moves::{Judgement, Landed, Move};
 use reseat_decider::{Conduct, Tally};
 use reseat_proto::{
     Pod, Time,
-    v1::{self, Fate, History},
+    v1::{self, Charge, Fate, History},
 };
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +47,8 @@ pub(crate) struct Cooldown {
 
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
-    entries: BTreeMap<EntryId, Entry>,
+    /// Boxed, since a tree that is filled in order leaves half of its slots empty.
+    entries: BTreeMap<EntryId, Box<Entry>>,
     next: u64,
     tally: Tally,
     /// The entries that are open, by UID and by workload.
@@ -71,21 +72,21 @@ impl Ledger {
     }
 
     pub(crate) fn get(&self, id: EntryId) -> Option<&Entry> {
-        self.entries.get(&id)
+        self.entries.get(&id).map(|entry| &**entry)
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = (EntryId, &Entry)> {
-        self.entries.iter().map(|(&id, entry)| (id, entry))
+        self.entries.iter().map(|(&id, entry)| (id, &**entry))
     }
 
     /// The eviction of this pod that has not ended.
     pub(crate) fn of_pod(&self, uid: &str) -> Option<&Entry> {
-        self.entries.get(self.by_pod.get(uid)?)
+        self.get(*self.by_pod.get(uid)?)
     }
 
     /// A workload's evictions that have not ended.
     pub(crate) fn departures(&self, workload: &str) -> impl Iterator<Item = &Entry> + use<'_> {
-        self.by_workload.get(workload).into_iter().flatten().map(|id| &self.entries[id])
+        self.by_workload.get(workload).into_iter().flatten().map(|id| &*self.entries[id])
     }
 
     pub(crate) fn tally(&self) -> &Tally {
@@ -102,33 +103,32 @@ impl Ledger {
 
     pub(crate) fn reserve(&mut self, mut entry: Entry) -> EntryId {
         entry.background &= !self.ignores_background;
-        self.next += 1;
-        self.insert(EntryId(self.next), entry);
-        EntryId(self.next)
-    }
-
-    fn insert(&mut self, id: EntryId, entry: Entry) {
+        (self.next, self.revision) = (self.next + 1, self.revision + 1);
+        let id = EntryId(self.next);
         self.tally.add(&entry.charge());
         if entry.is_open() {
             self.by_pod.insert(entry.uid.clone(), id);
             self.by_workload.entry(entry.workload.clone()).or_default().insert(id);
         }
-        self.revision += 1;
-        self.entries.insert(id, entry);
+        self.entries.insert(id, Box::new(entry));
+        id
     }
 
     /// Takes an entry out, which refunds it.
-    pub(crate) fn refund(&mut self, id: EntryId) -> Option<Entry> {
-        let entry = self.entries.remove(&id)?;
+    pub(crate) fn refund(&mut self, id: EntryId) {
+        let Some(entry) = self.entries.remove(&id) else { return };
         self.tally.remove(&entry.charge());
+        self.unindex(id, &entry);
+        self.revision += 1;
+    }
+
+    fn unindex(&mut self, id: EntryId, entry: &Entry) {
         if self.by_pod.get(&entry.uid) == Some(&id) {
             self.by_pod.remove(&entry.uid);
         }
         if self.by_workload.get_mut(&entry.workload).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
             self.by_workload.remove(&entry.workload);
         }
-        self.revision += 1;
-        Some(entry)
     }
 
     /// Runs `check` on the ledger as it would be without this reservation.
@@ -142,7 +142,8 @@ impl Ledger {
 
     /// The one way that an entry changes: whatever follows from the change is drawn at once.
     fn update(&mut self, id: EntryId, now: Time, change: impl FnOnce(&mut Entry) -> Option<Fate>) {
-        let Some(mut entry) = self.refund(id) else { return };
+        let Some(mut entry) = self.entries.remove(&id) else { return };
+        let counted = entry.counted();
         let was_ready = entry.watched.as_ref().is_some_and(|watched| watched.ready);
         let mut next = change(&mut entry).or_else(|| entry.see(entry.sight));
         while let Some(fate) = next {
@@ -151,7 +152,7 @@ impl Ledger {
             } else if fate == Fate::Completed && entry.strategy.is_empty() {
                 entry.stage = Stage::Ended;
             }
-            self.news.push((entry.clone(), News::Fate(fate)));
+            self.news.push((Entry::clone(&entry), News::Fate(fate)));
             next = entry.see(entry.sight);
         }
 
@@ -164,19 +165,34 @@ impl Ledger {
                         judgement.cooldown.map(|length| now + length),
                     );
                 }
-                self.news.push((entry.clone(), News::Judged(judgement)));
+                self.news.push((Entry::clone(&entry), News::Judged(judgement)));
             }
             if !was_ready && entry.watched.as_ref().is_some_and(|watched| watched.ready) {
-                self.news.push((entry.clone(), News::Replaced));
+                self.news.push((Entry::clone(&entry), News::Replaced));
             }
             if !entry.is_awaited() {
                 entry.stage = Stage::Ended;
             }
         }
+        if entry.counted() != counted {
+            let charge = entry.charge();
+            self.tally.remove(&Charge {
+                in_flight: counted.is_none(),
+                at: counted.map_or(0, Time::millis),
+                ..charge.clone()
+            });
+            self.tally.add(&charge);
+        }
+        if !entry.is_open() {
+            entry.watched = None;
+            self.unindex(id, &entry);
+        }
         // Someone else's background eviction counts only while it lasts.
-        if entry.is_open() || !entry.strategy.is_empty() {
-            entry.watched.take_if(|_| entry.stage == Stage::Ended);
-            self.insert(id, entry);
+        let has_lapsed = !entry.is_open() && entry.strategy.is_empty();
+        self.entries.insert(id, entry);
+        self.revision += 1;
+        if has_lapsed {
+            self.refund(id);
         }
     }
 
@@ -198,7 +214,8 @@ impl Ledger {
         let Some(entry) = self.get(id).filter(|entry| entry.stage == Stage::Unknown) else { return false };
         let sight = Sight::of(pod.filter(|pod| *pod.uid == entry.uid), entry.background);
         if matches!(sight, Sight::Untouched | Sight::Withdrawn) {
-            return self.refund(id).is_some();
+            self.refund(id);
+            return true;
         }
         self.update(id, now, |entry| entry.see(sight));
         false
@@ -322,7 +339,7 @@ impl Ledger {
         }
         for (id, stage) in due {
             match stage {
-                Stage::Ended => drop(self.refund(id)),
+                Stage::Ended => self.refund(id),
                 _ => self.update(id, now, |entry| entry.tick(conduct, now)),
             }
             if self
@@ -363,7 +380,7 @@ impl Ledger {
             until: until.map_or(i64::MAX, Time::millis),
         });
         History {
-            charges: self.entries.values().map(Entry::charge).collect(),
+            charges: self.entries.values().map(|entry| entry.charge()).collect(),
             backing_off: self.holds.active(held_at).chain(overdue).chain(spared).cloned().collect(),
             cooldowns: cooldowns.collect(),
             paused: None,
@@ -378,7 +395,7 @@ impl Ledger {
         let cooldowns = self.cooldowns.iter().filter_map(|((workload, strategy), until)| {
             Some(Cooldown { workload: workload.clone(), strategy: strategy.clone(), until: (*until)? })
         });
-        (self.entries.values().filter(matters).collect(), cooldowns.collect())
+        (self.entries().map(|(_, entry)| entry).filter(matters).collect(), cooldowns.collect())
     }
 
     /// Takes over what another process has stored. Follow it with [`Self::reconcile`].
@@ -391,7 +408,7 @@ impl Ledger {
             }
             match self.by_pod.get(&entry.uid).copied().filter(|_| entry.is_open()) {
                 // The stored entry knows more than one that was adopted from annotations.
-                Some(id) if self.entries[&id].strategy.is_empty() => drop(self.refund(id)),
+                Some(id) if self.entries[&id].strategy.is_empty() => self.refund(id),
                 Some(_) if entry.strategy.is_empty() => continue,
                 // Another leader has settled this one's request, and asked again.
                 Some(id) if self.entries[&id].asked < entry.asked => self.advance(id, Stage::Ended, now),

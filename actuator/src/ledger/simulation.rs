@@ -213,7 +213,7 @@ impl<'p> World<'p> {
             Step::Serve { accepts, is_answer_lost } => self.serve(accepts, is_answer_lost),
             Step::Hear { newest } => match if newest { self.answers.pop_back() } else { self.answers.pop_front() } {
                 Some((id, Some(stage))) => self.ledger.advance(id, stage, self.now),
-                Some((id, None)) => drop(self.ledger.refund(id)),
+                Some((id, None)) => self.ledger.refund(id),
                 None => {}
             },
             Step::Watch => {

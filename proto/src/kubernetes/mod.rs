@@ -103,7 +103,8 @@ impl Decoder {
         let object = match kind {
             Kind::Pod => {
                 let [name, namespace, uid] = [name, namespace, text("/metadata/uid")].map(|text| Text(text.into()));
-                let metadata = Meta { name, namespace, uid, ..Meta::deserialize(&value["metadata"]).unwrap_or_default() };
+                let metadata =
+                    Meta { name, namespace, uid, ..Meta::deserialize(&value["metadata"]).unwrap_or_default() };
                 Some(Object::Pod(Arc::new(pod::stand_in(&metadata, text("/spec/nodeName"), problem))))
             }
             Kind::Node => {

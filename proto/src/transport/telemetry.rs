@@ -11,7 +11,13 @@ use opentelemetry_sdk::{
 };
 use tonic::transport::{Certificate, ClientTlsConfig};
 use tracing::Level;
-use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{
+    Layer,
+    filter::{FilterExt, Targets, filter_fn},
+    fmt,
+    layer::SubscriberExt,
+    util::SubscriberInitExt,
+};
 
 use super::SetupError;
 use crate::chain;
@@ -76,7 +82,7 @@ impl TelemetryFlags {
         if let Some(rate) = self.otel_sample_rate {
             provider = provider.with_sampler(Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(rate))));
         }
-        let mut failure = None;
+        let (mut failure, is_exporting) = (None, matches!(exporter, Ok(Some(_))));
         match exporter {
             Ok(Some(exporter)) => {
                 let mut batches = BatchConfigBuilder::default();
@@ -101,9 +107,14 @@ impl TelemetryFlags {
             LogFormat::Json => log.json().flatten_event(true).with_span_list(false).boxed(),
         };
         let traces = tracing_opentelemetry::layer().with_tracer(provider.tracer("reseat"));
+        // A debug span is one of thousands, and exists only for a collector, as does a log line's copy in a span.
+        let is_traced = filter_fn(move |what| match *what.level() <= Level::INFO {
+            true => what.is_span() || is_exporting,
+            false => what.is_span() && is_exporting,
+        });
         tracing_subscriber::registry()
             .with(log.with_filter(ours(if self.v >= 4 { Level::DEBUG } else { Level::INFO })))
-            .with(traces.with_location(false).with_threads(false).with_filter(ours(Level::INFO)))
+            .with(traces.with_location(false).with_threads(false).with_filter(ours(Level::DEBUG).and(is_traced)))
             .init();
         if let Some(error) = failure {
             tracing::warn!(%error, "running without traces");

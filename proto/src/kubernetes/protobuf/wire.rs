@@ -1,6 +1,6 @@
 //! Reads protobuf into the same borrowing field types that JSON is read into.
 
-use prost::encoding::{decode_key, decode_varint, WireType};
+use prost::encoding::{WireType, decode_key, decode_varint};
 
 use crate::{
     Time,
