@@ -91,6 +91,7 @@ impl Decider for RemoteDecider {
                 carry: context.carry.clone(),
                 proposed: context.proposed.clone(),
                 detailed: context.detailed,
+                brief: context.brief,
             });
             request.set_timeout(CALL_TIMEOUT);
             let client = DeciderClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);

@@ -51,11 +51,6 @@ pub(crate) struct Subject<'a> {
     pub(crate) node: &'a str,
 }
 
-/// An enum value's name as a label, such as `webhook` for `REFUSAL_WEBHOOK`.
-pub(crate) fn label(name: &str) -> String {
-    name.split_once('_').map_or(name, |(_, name)| name).to_ascii_lowercase()
-}
-
 pub(crate) fn causes() -> impl Iterator<Item = Cause> {
     (1..).map_while(|number| Cause::try_from(number).ok())
 }
@@ -114,7 +109,7 @@ impl Metrics {
         }
         let refusals = (1..Refusal::Unsent as i32)
             .filter_map(|number| Refusal::try_from(number).ok())
-            .map(|refusal| label(refusal.as_str_name()));
+            .map(|refusal| refusal.label());
         Ok(Self {
             by_pod: are_served
                 .then_some([evicted("descheduler_pods_evicted_total")?, evicted("descheduler_pods_evicted")?]),

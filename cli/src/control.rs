@@ -56,11 +56,6 @@ fn read_plan(path: &Path) -> Outcome<Vec<PodRef>> {
         .collect())
 }
 
-/// An enum value's name without its prefix, such as `already_gone`.
-fn word(name: &str) -> String {
-    name.split_once('_').map_or(name, |(_, word)| word).to_lowercase()
-}
-
 pub(crate) async fn apply(args: ApplyArgs, out: &mut dyn Write) -> Outcome {
     let proposed = Some(v1::Proposal { profile: args.profile, pods: read_plan(&args.file)? });
     let request = v1::ApplyRequest {
@@ -75,10 +70,10 @@ pub(crate) async fn apply(args: ApplyArgs, out: &mut dyn Write) -> Outcome {
 
     let (mut fates, mut failure) = (BTreeMap::<String, usize>::new(), None);
     while let Some(outcome) = outcomes.message().await? {
-        let (pod, fate) = (outcome.pod.clone().unwrap_or_default(), word(outcome.fate().as_str_name()));
+        let (pod, fate) = (outcome.pod.clone().unwrap_or_default(), outcome.fate().label());
         let retry_at = outcome.retry_at.map(|time| Time::from(time).to_string());
         if args.output == Plain::Json {
-            let refusal = (outcome.fate() == Fate::Refused).then(|| word(outcome.refusal().as_str_name()));
+            let refusal = (outcome.fate() == Fate::Refused).then(|| outcome.refusal().label());
             let cause = outcome.obstacle.as_ref().map(|obstacle| obstacle.cause().label()).or(refusal);
             let PodRef { namespace, name, uid, .. } = &pod;
             let line = json!({"namespace": namespace, "name": name, "uid": uid, "fate": fate, "last": outcome.last, "cause": cause, "message": outcome.message, "retryAt": retry_at});

@@ -36,7 +36,7 @@ pub fn explain(
     subject: &Subject,
     observer: &dyn Observer,
 ) -> Result<ExplainResponse, PlanError> {
-    let (cluster, context) = (Cluster::new(snapshot)?, Context { detailed: true, ..context.clone() });
+    let (cluster, context) = (Cluster::new(snapshot)?, Context { detailed: true, brief: false, ..context.clone() });
     let mut session = Session::new(&cluster, policy, now, &context, observer)?;
     match subject {
         Subject::Node(name) => {

@@ -54,6 +54,7 @@ pub struct Context {
     pub carry: Vec<u8>,
     pub proposed: Option<Proposal>,
     pub detailed: bool,
+    pub brief: bool,
 }
 
 /// Watches a plan being made, and has no say in it. `()` watches nothing.

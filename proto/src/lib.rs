@@ -13,6 +13,7 @@ mod codec;
 mod json;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
+mod plan;
 mod pod;
 mod resources;
 mod snapshot;

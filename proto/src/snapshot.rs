@@ -152,10 +152,3 @@ impl v1::Node {
         self.allocatable.as_ref().unwrap_or(v1::Resources::NONE)
     }
 }
-
-impl v1::Cause {
-    /// The name that metrics and JSON output use, such as `no_owner`.
-    pub fn label(self) -> String {
-        self.as_str_name().trim_start_matches("CAUSE_").to_ascii_lowercase()
-    }
-}

@@ -24,7 +24,8 @@ fn elaborate_pods(plane: &Plane) {
         let term = json!({"labelSelector": selector, "namespaces": ["x"], "namespaceSelector": {}, "topologyKey": key});
         json!({required: [term], preferred: [{"weight": 9, "podAffinityTerm": term}]})
     };
-    let resources = json!({"requests": {"cpu": "100m", "memory": "1Gi"}, "limits": {"memory": "2Gi", "a.example/gpu": 1}});
+    let resources =
+        json!({"requests": {"cpu": "100m", "memory": "1Gi"}, "limits": {"memory": "2Gi", "a.example/gpu": 1}});
     let port = json!({"containerPort": 80, "hostPort": 81, "protocol": "UDP", "hostIP": "127.0.0.1"});
     let spec = json!({
         "nodeName": "a", "schedulerName": "batch", "priorityClassName": "meek", "runtimeClassName": "heavy",

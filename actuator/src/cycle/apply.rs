@@ -12,10 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
 use tracing::{Instrument, Span};
 
-use super::{
-    Done, Engine,
-    dispatch::{Admitted, obstacle},
-};
+use super::{Done, Engine, dispatch::Admitted};
 use crate::{Question, ledger::Stage};
 
 const MAX_WAITING: usize = 64;
@@ -190,7 +187,7 @@ impl Engine {
             }
             let verdict = verdicts
                 .remove(&wanted.uid)
-                .unwrap_or_else(|| Err(obstacle(Cause::BackingOff, "it has only just appeared: ask again")));
+                .unwrap_or_else(|| Err(Obstacle::new(Cause::BackingOff, "it has only just appeared: ask again")));
             let checked = verdict.and_then(|eviction| {
                 let pod = eviction.pod.map(|pod| PodRef { node: pod.node, ..wanted.clone() });
                 self.admit(Eviction { pod, motive: Some(motive.clone()), ..eviction }, Some(caller.clone()), &span)
@@ -207,7 +204,7 @@ impl Engine {
         for Admitted { job, is_rehearsal } in admitted {
             let pod = job.pod.to_ref();
             if request.all_or_nothing && is_any_kept {
-                say(&pod, self.kept_outcome(obstacle(Cause::AllOrNothing, "another pod of the request was kept")));
+                say(&pod, self.kept_outcome(Obstacle::new(Cause::AllOrNothing, "another pod of the request was kept")));
             } else if request.dry_run || is_rehearsal {
                 self.metrics.dry_runs.inc();
                 say(&pod, outcome(Fate::WouldEvict, "it passes every gate; this is a dry run"));
@@ -239,7 +236,7 @@ impl Engine {
             Stage::Evicted | Stage::Ended => outcome(Fate::Evicted, "it was evicted earlier"),
             Stage::Unknown => outcome(Fate::Unknown, "the answer to an earlier request was lost"),
             Stage::Overdue => outcome(Fate::Overdue, "its background eviction is overdue"),
-            _ if is_dry_run => self.kept_outcome(obstacle(Cause::InFlight, "its eviction is under way")),
+            _ if is_dry_run => self.kept_outcome(Obstacle::new(Cause::InFlight, "its eviction is under way")),
             Stage::Assumed => outcome(Fate::Assumed, "its background eviction is assumed"),
             Stage::Confirmed => outcome(Fate::Confirmed, "its background eviction is confirmed"),
             Stage::Queued | Stage::Sending => Outcome::default(),

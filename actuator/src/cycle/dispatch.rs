@@ -21,7 +21,7 @@ use crate::{
     api::{ApiError, object_path},
     evict::{self, Answer, Job, Lane, MAX_WAIT, Notice},
     ledger::{Entry, EntryId, Move, Stage},
-    metrics::{Subject, label},
+    metrics::Subject,
     mirror::as_pod,
 };
 
@@ -61,10 +61,6 @@ pub(super) struct Admitted {
     pub(super) is_rehearsal: bool,
 }
 
-pub(super) fn obstacle(cause: Cause, message: impl Into<String>) -> Obstacle {
-    Obstacle { cause: cause.into(), message: message.into(), ..Obstacle::default() }
-}
-
 impl Job {
     pub(super) fn subject(&self) -> Subject<'_> {
         Subject {
@@ -80,8 +76,8 @@ impl Engine {
     /// The pod as it is now, if it is still the same one, on the same node.
     fn find(&self, namespace: &str, name: &str, uid: &str, node: &str) -> Result<Arc<Pod>, Obstacle> {
         let pod = self.mirror.pod(namespace, name, uid).filter(|pod| *pod.node == *node);
-        let pod = pod.ok_or_else(|| obstacle(Cause::NotFound, "no pod on that node has this name and UID"))?;
-        self.paused().map_or(Ok(pod.clone()), |reason| Err(obstacle(Cause::Paused, format!("paused: {reason}"))))
+        let pod = pod.ok_or_else(|| Obstacle::new(Cause::NotFound, "no pod on that node has this name and UID"))?;
+        self.paused().map_or(Ok(pod.clone()), |reason| Err(Obstacle::new(Cause::Paused, format!("paused: {reason}"))))
     }
 
     /// Checks an eviction and reserves it.
@@ -95,11 +91,11 @@ impl Engine {
             (eviction.pod.take().unwrap_or_default(), eviction.motive.take().unwrap_or_default(), crate::now());
         let pod = self.find(&wanted.namespace, &wanted.name, &wanted.uid, &wanted.node)?;
         if self.ledger.of_pod(&pod.uid).is_some() {
-            return Err(obstacle(Cause::InFlight, "its eviction is under way"));
+            return Err(Obstacle::new(Cause::InFlight, "its eviction is under way"));
         } else if self.ledger.holds.contains(&pod.uid, now) {
-            return Err(obstacle(Cause::BackingOff, "its last eviction was refused"));
+            return Err(Obstacle::new(Cause::BackingOff, "its last eviction was refused"));
         } else if (motive.strategy == PROPOSED) != caller.is_some() {
-            return Err(obstacle(Cause::NotSelected, "the plan names a strategy that was not asked for"));
+            return Err(Obstacle::new(Cause::NotSelected, "the plan names a strategy that was not asked for"));
         }
         let Permit { charge, dry_run, ordered, cooldown, .. } =
             self.file.policy.vet(&motive, &pod, &self.mirror.facts(&self.ledger, &pod), self.ledger.tally(), now)?;
@@ -130,7 +126,7 @@ impl Engine {
     fn recheck(&mut self, job: &Job) -> Result<(), Obstacle> {
         let pod = self.find(&job.pod.namespace, &job.pod.name, &job.pod.uid, &job.pod.node)?;
         if self.settings.background && pod.is_evacuating() {
-            return Err(obstacle(Cause::InFlight, "someone else has started its eviction"));
+            return Err(Obstacle::new(Cause::InFlight, "someone else has started its eviction"));
         }
         let (policy, mirror) = (&self.file.policy, &self.mirror);
         self.ledger
@@ -285,7 +281,7 @@ impl Engine {
     fn refused(&mut self, job: &Job, by: Refusal, message: String, retry_after: Option<Duration>) {
         let (pod, now) = (&job.pod, crate::now());
         self.release(job);
-        self.metrics.refusals.with_label_values(&[label(by.as_str_name())]).inc();
+        self.metrics.refusals.with_label_values(&[by.label()]).inc();
         self.metrics.attempted("error", &job.subject());
         let retry_at = match by {
             Refusal::Throttled | Refusal::Unreachable => {
@@ -309,7 +305,7 @@ impl Engine {
             }
             _ => self.ledger.holds.back_off(&pod.uid, now),
         };
-        let (name, cause) = (pod.to_ref().to_string(), label(by.as_str_name()));
+        let (name, cause) = (pod.to_ref().to_string(), by.label());
         match by {
             Refusal::Permission => tracing::error!(pod = name, cause, error = message, "eviction refused"),
             _ => tracing::warn!(pod = name, cause, error = message, "eviction refused"),

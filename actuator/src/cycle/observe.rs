@@ -8,7 +8,7 @@ use reseat_proto::{
 use super::{Engine, apply::outcome, schedule::COALESCE};
 use crate::{
     ledger::{Judgement, Landed, News},
-    metrics::{Subject, label},
+    metrics::Subject,
     mirror::{Change, Update, as_budget, as_pod},
 };
 
@@ -94,7 +94,7 @@ impl Engine {
                     false
                 }
                 News::Fate(fate) => {
-                    let name = label(fate.as_str_name());
+                    let name = fate.label();
                     let subject =
                         Subject { strategy, profile: &entry.profile, namespace: &entry.namespace, node: &entry.node };
                     let has_ended = !matches!(fate, Fate::Assumed | Fate::Confirmed);

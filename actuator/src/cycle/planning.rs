@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use reseat_decider::Context;
 use reseat_proto::{
     Time,
@@ -40,7 +40,7 @@ pub(super) struct Cycle {
     fault: Option<String>,
     denial: Option<String>,
     pub(super) evicted: usize,
-    kept: usize,
+    kept: u32,
 }
 
 pub(super) struct Planned {
@@ -192,7 +192,9 @@ impl Engine {
         }
         let Some(Cycle { span, began, usage, .. }) = &self.cycle else { return };
         let (span, known) = (span.clone(), usage.clone());
-        let (mut snapshot, context) = span.in_scope(|| self.question(*began, !is_fresh || self.schedule.is_one_shot()));
+        let (mut snapshot, mut context) =
+            span.in_scope(|| self.question(*began, !is_fresh || self.schedule.is_one_shot()));
+        context.brief = !tracing::enabled!(tracing::Level::DEBUG);
         let (api, policy, settings, mut smoothed) =
             (self.api.clone(), self.file.policy.clone(), self.settings.clone(), self.smoothed.clone());
         let plan = async move {
@@ -305,13 +307,12 @@ impl Engine {
     }
 
     fn note_kept(&mut self, plan: &Plan) {
-        let (mut counts, mut pods, mut limits) =
-            (HashMap::<Cause, i64>::default(), HashSet::default(), HashSet::default());
+        let mut limits = HashSet::default();
         self.schedule.awaited_budgets.clear();
+        self.schedule.awaits_evictions = false;
         for (kept, (pod, obstacle)) in
             plan.kept.iter().filter_map(|kept| Some((kept, kept.pod.as_ref().zip(kept.obstacle.as_ref())?)))
         {
-            *counts.entry(obstacle.cause()).or_default() += i64::from(pods.insert(&pod.uid));
             let Some(motive) = &kept.motive else { continue };
             tracing::debug!(
                 namespace = pod.namespace,
@@ -329,6 +330,10 @@ impl Engine {
                     self.schedule.awaited_budgets.insert((pod.namespace.clone(), obstacle.budget.clone()));
                     continue;
                 }
+                Cause::MaxUnavailable | Cause::LastReadyReplica | Cause::BackgroundLimit => {
+                    self.schedule.awaits_evictions = true;
+                    continue;
+                }
                 _ => continue,
             };
             // Upstream counts one attempt, and then leaves the node or the plugin.
@@ -342,13 +347,11 @@ impl Engine {
                 self.metrics.attempted(&format!("maximum number of evicted pods per {result} reached"), &subject);
             }
         }
-        self.schedule.awaits_evictions = [Cause::MaxUnavailable, Cause::LastReadyReplica, Cause::BackgroundLimit]
-            .iter()
-            .any(|cause| counts.contains_key(cause));
-        metrics::causes().for_each(|cause| {
-            self.metrics.kept.with_label_values(&[cause.label()]).set(counts.get(&cause).copied().unwrap_or(0))
-        });
-        self.cycle.iter_mut().for_each(|cycle| cycle.kept = pods.len());
+        for cause in metrics::causes() {
+            let pods = plan.kept_counts.iter().find(|count| count.cause() == cause).map_or(0, |count| count.pods);
+            self.metrics.kept.with_label_values(&[cause.label()]).set(pods.into());
+        }
+        self.cycle.iter_mut().for_each(|cycle| cycle.kept = plan.kept_counts.iter().map(|count| count.pods).sum());
     }
 
     pub(super) fn end_cycle_if_done(&mut self) {

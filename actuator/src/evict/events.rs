@@ -15,11 +15,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::{REQUESTER, Rate};
+use super::{MAX_CONCURRENT, REQUESTER, Rate};
 use crate::api::{Api, JSON, escaped};
 
 const CAPACITY: usize = 50_000;
-const CONCURRENT: usize = 8;
 /// Upstream's, so that whatever filters on it goes on working.
 const CONTROLLER: &str = "sigs.k8s.io.descheduler";
 
@@ -65,7 +64,7 @@ impl Events {
                     tracing::warn!(error = error.to_string(), "cannot write events");
                 }
             };
-            ReceiverStream::new(queued).for_each_concurrent(CONCURRENT, write).await;
+            ReceiverStream::new(queued).for_each_concurrent(MAX_CONCURRENT, write).await;
         };
         Self { queue, writer: AbortOnDropHandle::new(tokio::spawn(writer.in_current_span())), dropped }
     }

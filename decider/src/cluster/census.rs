@@ -26,7 +26,7 @@ impl Count {
     }
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct CounterId(usize);
 
 pub(crate) struct Counter<'a> {

@@ -2,7 +2,6 @@
 
 use reseat_proto::v1::{Budget, Cause, Obstacle, Phase};
 
-use super::obstacle;
 use crate::cluster::{Cluster, PodView};
 
 pub(crate) struct Budgets<'a> {
@@ -46,7 +45,7 @@ impl<'a> Budgets<'a> {
                     "budgets {}/{} and {} both cover it, which the API refuses",
                     one.namespace, one.name, other.name
                 );
-                Err(obstacle(Cause::SeveralBudgets, message))
+                Err(Obstacle::new(Cause::SeveralBudgets, message))
             }
             [Some((at, budget)), None] => {
                 let is_healthy = budget.desired_healthy > 0 && budget.current_healthy >= budget.desired_healthy;
@@ -62,7 +61,7 @@ impl<'a> Budgets<'a> {
             ..=0 => "allows 0".into(),
             allowed => format!("allows {allowed}, taken by other evictions"),
         };
-        let kept = obstacle(Cause::Budget, format!("budget {}/{} {state}", budget.namespace, budget.name));
+        let kept = Obstacle::new(Cause::Budget, format!("budget {}/{} {state}", budget.namespace, budget.name));
         Err(Obstacle { budget: budget.name.clone(), ..kept })
     }
 

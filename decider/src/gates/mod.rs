@@ -32,12 +32,8 @@ use crate::{
 /// Passed, or kept for a reason.
 pub(crate) type Gate = Result<(), Obstacle>;
 
-pub(crate) fn obstacle(cause: Cause, message: impl Into<String>) -> Obstacle {
-    Obstacle { cause: cause.into(), message: message.into(), ..Obstacle::default() }
-}
-
 pub(crate) fn keep_if<M: Into<String>>(applies: bool, cause: Cause, message: impl FnOnce() -> M) -> Gate {
-    if applies { Err(obstacle(cause, message())) } else { Ok(()) }
+    if applies { Err(Obstacle::new(cause, message())) } else { Ok(()) }
 }
 
 /// Keeps a pod while `now` is before `until`.
@@ -124,7 +120,8 @@ impl Policy {
         tally: &Tally,
         now: Time,
     ) -> Result<Permit, Obstacle> {
-        let mut verdict = Err(obstacle(Cause::NotSelected, "the policy has no such profile and strategy for this pod"));
+        let mut verdict =
+            Err(Obstacle::new(Cause::NotSelected, "the policy has no such profile and strategy for this pod"));
         // Names need not be unique, so any profile of this name may be the one that is meant.
         for profile in self.profiles.iter().filter(|profile| profile.name == motive.profile) {
             let step =

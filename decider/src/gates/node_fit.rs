@@ -7,7 +7,7 @@ use std::{borrow::Cow, sync::Arc};
 use foldhash::HashMap;
 use reseat_proto::v1::{Cause, NodeRules, Obstacle, Rejection, Resources, Template};
 
-use super::{Gate, obstacle};
+use super::Gate;
 use crate::cluster::{Census, CounterId, Matcher, NamespaceId, NodeId, NodeSet, PodView, Working};
 
 /// The first resource of which a node has too little left.
@@ -69,7 +69,7 @@ pub(crate) fn fits_nowhere(cause: Cause, what: &str, rejections: Vec<Rejection>)
     let counts: Vec<_> =
         rejections.iter().map(|rejection| format!("{} {}", rejection.nodes, rejection.filter)).collect();
     let counts = if counts.is_empty() { Cow::from("there is none") } else { counts.join(", ").into() };
-    Obstacle { rejections, ..obstacle(cause, format!("{what}: {counts}")) }
+    Obstacle { rejections, ..Obstacle::new(cause, format!("{what}: {counts}")) }
 }
 
 /// What it takes for a pod's replicas to fit, as far as `nodeFit` looks.

@@ -2,10 +2,10 @@
 
 use reseat_proto::{
     Pod, Time,
-    v1::{Cause, Phase},
+    v1::{Cause, Obstacle, Phase},
 };
 
-use super::{Facts, Gate, keep_if, keep_until, obstacle};
+use super::{Facts, Gate, keep_if, keep_until};
 use crate::policy::{
     Profile,
     evictor::{SYSTEM_CRITICAL_PRIORITY, Threshold},
@@ -50,7 +50,7 @@ pub(crate) fn unprotected(profile: &Profile, pod: &Pod, facts: &dyn Facts, now: 
             Threshold::Class(name) => facts.priority_class(name),
         };
         let threshold =
-            threshold.ok_or_else(|| obstacle(Cause::Unreadable, "the threshold's PriorityClass is missing"))?;
+            threshold.ok_or_else(|| Obstacle::new(Cause::Unreadable, "the threshold's PriorityClass is missing"))?;
         let threshold = threshold.min(SYSTEM_CRITICAL_PRIORITY);
         keep_if(priority >= threshold, Cause::Priority, || format!("priority {priority} ≥ {threshold}"))?;
     }
@@ -62,7 +62,8 @@ pub(crate) fn unprotected(profile: &Profile, pod: &Pod, facts: &dyn Facts, now: 
         keep_if(replicas < least, Cause::MinReplicas, || format!("replicas {replicas} < minReplicas {least}"))?;
     }
     if let Some(least) = evictor.min_age {
-        let started = pod.started.ok_or_else(|| obstacle(Cause::MinPodAge, "not started, and minPodAge is set"))?;
+        let started =
+            pod.started.ok_or_else(|| Obstacle::new(Cause::MinPodAge, "not started, and minPodAge is set"))?;
         keep_until(now, started + least, Cause::MinPodAge, || {
             format!("age {} < minPodAge {}", Span(now.since(started)), Span(least))
         })?;
@@ -76,7 +77,7 @@ fn storage(profile: &Profile, pod: &Pod, facts: &dyn Facts) -> Gate {
         let ignored =
             |name: &str| profile.additions.ignore_local_volumes.iter().flatten().any(|pattern| wildcard(pattern, name));
         if let Some(name) = pod.template.empty_dirs.iter().find(|name| !ignored(name)) {
-            return Err(obstacle(Cause::LocalStorage, format!("local storage: emptyDir {name}")));
+            return Err(Obstacle::new(Cause::LocalStorage, format!("local storage: emptyDir {name}")));
         }
     }
     let Some(classes) = &profile.evictor.claims else { return Ok(()) };
@@ -86,7 +87,7 @@ fn storage(profile: &Profile, pod: &Pod, facts: &dyn Facts) -> Gate {
             Some(class) => {
                 keep_if(classes.contains(class), Cause::VolumeClaim, || format!("it mounts a claim of class {class}"))
             }
-            None => Err(obstacle(Cause::VolumeClaim, format!("the class of its claim {name} is not known"))),
+            None => Err(Obstacle::new(Cause::VolumeClaim, format!("the class of its claim {name} is not known"))),
         }
     })
 }
@@ -98,7 +99,7 @@ pub(crate) fn namespace_selected(profile: &Profile, facts: &dyn Facts) -> Gate {
         return Ok(());
     }
     let labels =
-        facts.namespace_labels().ok_or_else(|| obstacle(Cause::Unreadable, "its namespace could not be read"))?;
+        facts.namespace_labels().ok_or_else(|| Obstacle::new(Cause::Unreadable, "its namespace could not be read"))?;
     keep_if(!selector.matches(labels), Cause::NotSelected, || "namespaceLabelSelector leaves its namespace out")
 }
 

@@ -1,8 +1,11 @@
 //! The `reseat:` keys that keep a pod for now, though no protection covers it.
 
-use reseat_proto::{Pod, Time, v1::Cause};
+use reseat_proto::{
+    Pod, Time,
+    v1::{Cause, Obstacle},
+};
 
-use super::{Facts, Gate, Replicas, keep_if, keep_until, obstacle};
+use super::{Facts, Gate, Replicas, keep_if, keep_until};
 use crate::{
     Policy, parse_duration,
     policy::{Profile, additions::lasting, values::Span},
@@ -23,11 +26,11 @@ impl Policy {
 /// The halt and the windows, which are the same for every pod.
 pub(crate) fn cluster_is_open(policy: &Policy, profile: &Profile, facts: &dyn Facts, now: Time) -> Gate {
     let (unready, all) = facts.unready_nodes();
-    policy.halt(unready, all).map_or(Ok(()), |reason| Err(obstacle(Cause::Halted, reason)))?;
+    policy.halt(unready, all).map_or(Ok(()), |reason| Err(Obstacle::new(Cause::Halted, reason)))?;
     let Some(windows) = profile.additions.windows.as_ref().filter(|windows| !windows.is_empty()) else { return Ok(()) };
     match windows.iter().filter_map(|window| window.open_from(now)).min() {
         Some(opens) => keep_until(now, opens, Cause::OutsideWindow, || format!("the next window opens at {opens}")),
-        None => Err(obstacle(Cause::OutsideWindow, "no window opens again")),
+        None => Err(Obstacle::new(Cause::OutsideWindow, "no window opens again")),
     }
 }
 
@@ -38,7 +41,7 @@ pub(crate) fn workload_can_spare(profile: &Profile, plugin: &Plugin, pod: &Pod, 
     }
     if let Some(settle) = lasting(additions.settle).filter(|_| plugin.waits_to_settle) {
         let since = pod.condition("Ready").filter(|_| pod.is_ready()).and_then(|(_, since)| since.or(pod.started));
-        let since = since.ok_or_else(|| obstacle(Cause::Settling, "not ready, so it has not settled"))?;
+        let since = since.ok_or_else(|| Obstacle::new(Cause::Settling, "not ready, so it has not settled"))?;
         keep_until(now, since + settle, Cause::Settling, || {
             format!("ready for {} < settle {}", Span(now.since(since)), Span(settle))
         })?;

@@ -33,6 +33,18 @@ fn evicted_earlier(seconds: i64) -> Charge {
 }
 
 #[test]
+fn a_brief_plan_counts_every_kept_pod_and_lists_one_for_each_reason() {
+    let pods = [replicas("a", 3, |pod| pod), replicas("b", 2, |pod| pod), replicas("bare", 4, |pod| pod.bare())];
+    let cluster = retiring(pods.concat(), [node("new")]).budget("a", "a", 0).budget("b", "b", 0);
+    let [full, brief] = [false, true]
+        .map(|brief| cluster.plan_with(untainting(), NOON, &crate::Context { brief, ..Default::default() }));
+    let counts: Vec<_> = brief.kept_counts.iter().map(|count| (count.cause(), count.pods)).collect();
+    assert_eq!((counts, &brief.kept_counts), (vec![(Cause::NoOwner, 4), (Cause::Budget, 5)], &full.kept_counts));
+    let listed: Vec<_> = brief.kept.iter().map(|kept| kept.pod.as_ref().unwrap().name.as_str()).collect();
+    assert_eq!((listed, full.kept.len()), (vec!["a-0", "b-0", "bare-0"], 9));
+}
+
+#[test]
 fn each_protection_has_its_own_reason() {
     let cases = [
         (pod("p").bare(), "{}", Cause::NoOwner),

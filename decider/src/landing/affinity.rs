@@ -129,16 +129,16 @@ impl<'a> Scheduler<'a> {
             let near = if is_first {
                 self.census[counter].topology.labelled.clone()
             } else {
-                cluster.no_nodes().with(self.occupied(counter, world))
+                self.occupied(working, counter, world)
             };
             funnel.keep("pod affinity", &near);
         }
         for term in with(Effect::Forbids) {
             let counter = self.matching(working, pod, &[term], &term.topology_key);
-            funnel.remove("pod anti-affinity", self.occupied(counter, world));
+            funnel.keep("pod anti-affinity", &self.occupied(working, counter, world).inverted());
         }
         for (counter, _) in self.about(working, pod).into_iter().filter(|(_, effect)| *effect == Effect::Forbids) {
-            funnel.remove("other pods' anti-affinity", self.occupied(counter, world));
+            funnel.keep("other pods' anti-affinity", &self.occupied(working, counter, world).inverted());
         }
     }
 

@@ -4,7 +4,7 @@ use reseat_proto::v1::{HostPort, InlineDisk, Taint};
 
 use super::{Scheduler, Set, World};
 use crate::{
-    cluster::{Cluster, CounterId, NodeId, NodeSet, PodView, Working},
+    cluster::{Cluster, NodeSet, PodView, Working},
     gates::Funnel,
     matching::tolerates,
 };
@@ -58,7 +58,9 @@ impl<'a> Scheduler<'a> {
                 .filter(|other| other.template.inline_disks.iter().any(|theirs| disks_clash(disk, theirs)));
             clashes.push(("disk in use", self.census.count(working, Set::Disk(disk), None, |_| others)));
         }
-        clashes.into_iter().for_each(|(filter, counter)| funnel.remove(filter, self.occupied(counter, world)));
+        for (filter, counter) in clashes {
+            funnel.keep(filter, &self.occupied(working, counter, world).inverted());
+        }
         self.attached.filter(working, pod, world, &mut funnel);
         self.filter_by_spread(working, pod, &mut funnel);
         self.filter_by_affinity(working, pod, world, &mut funnel);
@@ -78,13 +80,6 @@ impl<'a> Scheduler<'a> {
         funnel.keep("not selected", &eligibility.selected);
         super::volumes::filter_by_reach(cluster, pod, &mut funnel);
         funnel
-    }
-
-    /// The nodes in whose domain the counter has a pod.
-    pub(super) fn occupied(&self, counter: CounterId, world: World) -> impl Iterator<Item = NodeId> {
-        let counter = &self.census[counter];
-        let domains = counter.counts.iter().filter(move |(_, count)| count.of(world.roles()) > 0);
-        domains.flat_map(|(&domain, _)| &counter.topology.members[domain]).copied()
     }
 
     /// Errs towards yes: only the filters that preemption cannot change are applied.

@@ -6,6 +6,7 @@
 
 mod affinity;
 mod filters;
+mod occupancy;
 mod room;
 mod sample;
 mod scores;
@@ -21,7 +22,7 @@ use reseat_proto::v1::{Cause, HostPort, InlineDisk, Landing, Obstacle, Rejection
 use crate::{
     Observer,
     cluster::{Census, Matcher, NamespaceId, NodeId, PodView, Role, Working},
-    gates::{Gate, fits_nowhere, is_daemon, keep_if, obstacle},
+    gates::{Gate, fits_nowhere, is_daemon, keep_if},
     planner::Want,
     policy::{Profile, additions::Scoring},
 };
@@ -93,6 +94,7 @@ type Prediction = Result<Vec<NodeId>, Vec<Rejection>>;
 
 pub(crate) struct Scheduler<'a> {
     census: Census<'a, Set<'a>>,
+    occupancy: occupancy::Occupancy,
     room: room::Room<'a>,
     terms: affinity::Terms<'a>,
     hosts: filters::Hosts<'a>,
@@ -114,6 +116,7 @@ impl<'a> Scheduler<'a> {
         let cluster = working.cluster;
         let mut scheduler = Self {
             census: Census::default(),
+            occupancy: occupancy::Occupancy::default(),
             room: room::Room::new(working),
             terms: affinity::Terms::new(cluster),
             hosts: filters::Hosts::new(cluster),
@@ -170,12 +173,10 @@ impl<'a> Scheduler<'a> {
             None => self.pending += usize::from(cares),
         }
         let name = |&node: &NodeId| working.cluster.nodes[node].name.clone();
-        let mut by_name = nodes.clone();
-        by_name.sort_unstable();
-        by_name.dedup();
+        let by_name = working.cluster.no_nodes().with(nodes.iter().copied());
         Ok(cares.then(|| Landing {
             node: nodes.first().map(name).unwrap_or_default(),
-            candidates: by_name.iter().take(settings.listed).map(name).collect(),
+            candidates: by_name.iter().take(settings.listed).map(|node| name(&node)).collect(),
             candidate_count: by_name.len() as u32,
             doubt: verdict.err(),
         }))
@@ -219,15 +220,26 @@ impl<'a> Scheduler<'a> {
             if waits { alone(self, working) } else { self.predict(working, pod, World::Lingering, scoring) };
         if early.is_err() && self.could_preempt(working, pod) {
             let message = "no node has room at once, so its replacement could preempt a pod of lower priority";
-            return (Vec::new(), Err(obstacle(Cause::WouldPreempt, message)));
+            return (Vec::new(), Err(Obstacle::new(Cause::WouldPreempt, message)));
         } else if early.is_err() && !waits && matches!(want, Want::Anywhere) && !affinity::stalls(working.cluster, pod)
         {
             early = alone(self, working);
         }
 
+        // Most pods that fail do so in either world, and then the rest of the set is never shown.
+        if settings.require
+            && let Ok(nodes) = &early
+            && let Err(obstacle) = self.helps(working, pod, want, nodes)
+        {
+            return (Vec::new(), Err(obstacle));
+        }
         let late = self.predict(working, pod, World::Cleared, scoring);
         let (nodes, rejections) = match (early, late) {
-            (Ok(early), Ok(late)) => ([early, late].concat(), None),
+            (Ok(mut early), Ok(late)) => {
+                let known = working.cluster.no_nodes().with(early.iter().copied());
+                early.extend(late.into_iter().filter(|&node| !known.contains(node)));
+                (early, None)
+            }
             (Err(rejections), late) => (late.unwrap_or_default(), Some(rejections)),
             (Ok(_), Err(rejections)) => (Vec::new(), Some(rejections)),
         };
@@ -253,7 +265,7 @@ impl<'a> Scheduler<'a> {
             let worsened = || spreads.iter().find_map(|spread| spread.worsened_by_move(pod.at?, node));
             if let Some(why) = objection(working, pod, node).or_else(worsened) {
                 let name = &working.cluster.nodes[node].name;
-                return Err(obstacle(Cause::WouldNotHelp, format!("its replacement could land on {name}, {why}")));
+                return Err(Obstacle::new(Cause::WouldNotHelp, format!("its replacement could land on {name}, {why}")));
             }
         }
         Ok(())

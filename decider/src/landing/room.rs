@@ -37,6 +37,8 @@ pub(super) struct Fit {
 
 pub(super) struct Room<'a> {
     cluster: &'a Cluster<'a>,
+    /// By node. Copied, since a pass over all nodes reads nothing else of them.
+    allocatable: Vec<Resources>,
     /// By world, then by node.
     loads: [Vec<Load>; 2],
     read: usize,
@@ -57,9 +59,16 @@ impl<'a> Room<'a> {
     pub(super) fn new(working: &Working<'a>) -> Self {
         let cluster = working.cluster;
         let empty = vec![Load::default(); cluster.nodes.len()];
+        let allocatable = cluster.nodes.iter().map(|node| node.allocatable().clone()).collect();
         let (fits, preemptible) = Default::default();
-        let mut room =
-            Self { cluster, loads: [empty.clone(), empty], read: working.journal().len(), fits, preemptible };
+        let mut room = Self {
+            cluster,
+            allocatable,
+            loads: [empty.clone(), empty],
+            read: working.journal().len(),
+            fits,
+            preemptible,
+        };
         cluster.pods.iter().flat_map(|&pod| working.presence(pod)).for_each(|change| room.apply(change));
         room
     }
@@ -93,7 +102,7 @@ impl<'a> Room<'a> {
         let is_stale = fit.scores.is_empty() || changes.len() > loads.len();
         fit.scores.resize(loads.len(), 0);
         let update = |node: NodeId| {
-            let (load, allocatable) = (&loads[node], cluster.nodes[node].allocatable());
+            let (load, allocatable) = (&loads[node], &self.allocatable[node]);
             fit.nodes.set(node, shortage(requests, &load.held, allocatable).is_none());
             let capacity = cpu_and_memory(allocatable);
             fit.scores[node] =
@@ -108,7 +117,7 @@ impl<'a> Room<'a> {
 
     /// As of the last call to [`Self::fit`], as is the next.
     pub(super) fn shortage(&self, pod: PodView<'a>, node: NodeId, world: World) -> Option<&'a str> {
-        shortage(pod.pod.requests(), &self.loads[world as usize][node].held, self.cluster.nodes[node].allocatable())
+        shortage(pod.pod.requests(), &self.loads[world as usize][node].held, &self.allocatable[node])
     }
 
     /// Whether one of `nodes` has pods of lower priority, and room for the pod without them.
@@ -128,7 +137,7 @@ impl<'a> Room<'a> {
         nodes.iter().filter(|&node| lower[node].pods > 0).any(|node| {
             let mut rest = self.loads[World::Lingering as usize][node].held.clone();
             rest.add(&lower[node], -1);
-            shortage(pod.requests(), &rest, cluster.nodes[node].allocatable()).is_none()
+            shortage(pod.requests(), &rest, &self.allocatable[node]).is_none()
         })
     }
 }

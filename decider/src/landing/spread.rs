@@ -53,7 +53,8 @@ pub(super) struct Spread<'a> {
     topology: Rc<Topology<'a>>,
     /// The nodes whose pods and domains count.
     counted: NodeSet,
-    counts: HashMap<DomainId, i64>,
+    /// By domain.
+    counts: Vec<i32>,
     /// Whether it would count the pod itself.
     counts_itself: bool,
     extremes: OnceCell<Extremes>,
@@ -68,23 +69,16 @@ struct Extremes {
 
 impl Spread<'_> {
     fn count(&self, domain: DomainId) -> i64 {
-        self.counts.get(&domain).copied().unwrap_or(0)
+        self.counts[domain].into()
     }
 
     fn extremes(&self) -> Extremes {
         *self.extremes.get_or_init(|| {
-            let domains = self
-                .topology
-                .members
-                .iter()
-                .filter(|nodes| nodes.iter().any(|&node| self.counted.contains(node)))
-                .count();
-            let fewest = self.counts.values().min().filter(|_| self.counts.len() == domains);
-            Extremes {
-                domains,
-                fewest: fewest.copied().unwrap_or(0),
-                most: self.counts.values().max().copied().unwrap_or(0),
-            }
+            let domains = self.counts.iter().zip(&self.topology.members);
+            let counted = domains.filter(|(_, nodes)| nodes.iter().any(|&node| self.counted.contains(node)));
+            let counts: Vec<_> = counted.map(|(&count, _)| i64::from(count)).collect();
+            let [fewest, most] = [counts.iter().min(), counts.iter().max()].map(|count| count.copied().unwrap_or(0));
+            Extremes { domains: counts.len(), fewest, most }
         })
     }
 
@@ -106,11 +100,12 @@ impl<'a> Scheduler<'a> {
         pods: Option<CounterId>,
         counted: NodeSet,
     ) -> Spread<'a> {
-        let (topology, mut counts) = (cluster.topology(key), HashMap::default());
+        let topology = cluster.topology(key);
+        let mut counts = vec![0; topology.values.len()];
         for (node, count) in pods.into_iter().flat_map(|counter| &self.census[counter].counts) {
             let node = NodeId::new(node.index());
-            if let Some(domain) = topology.domain(node).filter(|_| count.lasting() > 0 && counted.contains(node)) {
-                *counts.entry(domain).or_default() += i64::from(count.lasting());
+            if let Some(domain) = topology.domain(node).filter(|_| counted.contains(node)) {
+                counts[domain] += count.lasting();
             }
         }
         Spread {
@@ -183,11 +178,10 @@ impl<'a> Scheduler<'a> {
         for (constraint, spread) in spreads {
             let Extremes { domains, fewest, .. } = spread.extremes();
             let floor = if (domains as i64) < constraint.min_domains.into() { 0 } else { fewest };
-            let full = spread
-                .counts
-                .iter()
-                .filter(|&(_, count)| count + i64::from(spread.counts_itself) - floor > spread.max_skew);
-            funnel.remove("topology spread", full.flat_map(|(&domain, _)| &spread.topology.members[domain]).copied());
+            let is_full =
+                |count: i32| count > 0 && i64::from(count) + i64::from(spread.counts_itself) - floor > spread.max_skew;
+            let full = spread.counts.iter().zip(&spread.topology.members).filter(|&(&count, _)| is_full(count));
+            funnel.remove("topology spread", full.flat_map(|(_, nodes)| nodes).copied());
         }
     }
 
@@ -218,10 +212,9 @@ impl<'a> Scheduler<'a> {
                 _ => spread.topology.count_among(&counted),
             };
             let (weight, base) = ((domains as f64 + 2.0).ln(), (spread.max_skew - 1).max(0) as f64);
-            let mut costs = vec![base; spread.topology.values.len()];
-            spread.counts.iter().for_each(|(&domain, &count)| costs[domain] = count as f64 * weight + base);
+            let cost = move |domain: DomainId| f64::from(spread.counts[domain]) * weight + base;
             // A node that lacks the key of a default constraint scores 0 for it.
-            feasible.iter().map(move |&node| spread.topology.domain(node).map_or(0.0, |domain| costs[domain]))
+            feasible.iter().map(move |&node| spread.topology.domain(node).map_or(0.0, cost))
         });
         let mut sums = Vec::new();
         for costs in costs {

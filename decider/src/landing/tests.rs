@@ -127,6 +127,14 @@ fn a_few_good_nodes_are_not_relied_on_however_evenly_they_lie() {
 }
 
 #[test]
+fn each_replica_of_a_wide_workload_that_keeps_apart_takes_one_free_node() {
+    let web = |n: usize| pod(&format!("web-{n:02}")).app("web").avoiding("web", HOST);
+    let held = (0..70).map(|n| node(&format!("held-{n:02}")).pods([web(n)]));
+    let plan = retiring((70..75).map(web), held.chain(["x", "y", "z"].map(node))).plan(untainting().landing());
+    assert_eq!(plan.landings(), [("web-70", "x"), ("web-71", "y"), ("web-72", "z")]);
+}
+
+#[test]
 fn without_require_a_detailed_plan_shows_the_doubt_and_evicts_the_same() {
     let cluster = retiring(replicas("web", 2, |pod| pod.cpu(1000)), [node("new").cpu(1)]);
     let plan = cluster.plan_with(untainting(), NOON, &Context { detailed: true, ..Context::default() });

@@ -1,12 +1,12 @@
 //! Volumes: which nodes can reach a pod's, and attach one more.
 
 use foldhash::HashMap;
-use reseat_proto::v1::{Cause, Volume};
+use reseat_proto::v1::{Cause, Obstacle, Volume};
 
 use super::World;
 use crate::{
     cluster::{Change, Cluster, NodeId, PodView, Working},
-    gates::{Funnel, Gate, keep_if, obstacle},
+    gates::{Funnel, Gate, keep_if},
 };
 
 fn volumes<'a>(cluster: &Cluster<'a>, pod: PodView<'a>) -> impl Iterator<Item = &'a Volume> {
@@ -19,8 +19,9 @@ fn volumes<'a>(cluster: &Cluster<'a>, pod: PodView<'a>) -> impl Iterator<Item = 
 /// Passes if every claim of the pod is bound to a volume that the snapshot holds.
 pub(super) fn predictable(cluster: &Cluster<'_>, pod: PodView<'_>) -> Gate {
     pod.claims.iter().try_for_each(|name| {
-        let unknown =
-            |what: &str| obstacle(Cause::Unpredictable, format!("its landing is unknown: {what} could not be read"));
+        let unknown = |what: &str| {
+            Obstacle::new(Cause::Unpredictable, format!("its landing is unknown: {what} could not be read"))
+        };
         let claim = cluster.claims.get(&pod.namespace, name).ok_or_else(|| unknown(&format!("its claim {name}")))?;
         keep_if(claim.terminating, Cause::WouldBePending, || format!("its claim {name} is being deleted"))?;
         cluster

@@ -1,7 +1,7 @@
-//! What a session has evicted and kept, and the facts that gates read off that.
+//! What a session has evicted, and the facts that gates read off that.
 
 use foldhash::HashMap;
-use reseat_proto::v1::{Charge, Claim, Eviction, Kept, Labels, Motive, Node, Obstacle};
+use reseat_proto::v1::{Charge, Claim, Eviction, Labels, Node, Obstacle};
 
 use super::session::{Commit, Session};
 use crate::{Facts, Replicas, cluster::PodView};
@@ -9,12 +9,6 @@ use crate::{Facts, Replicas, cluster::PodView};
 impl<'a> Session<'a> {
     pub(crate) fn facts<'s>(&'s self, pod: PodView<'a>) -> impl Facts + use<'s, 'a> {
         Surroundings { session: self, pod }
-    }
-
-    pub(super) fn keep(&mut self, pod: PodView<'a>, motive: Option<Motive>, obstacle: Obstacle) {
-        let kept =
-            Kept { pod: Some(pod.to_ref()), motive, obstacle: Some(obstacle), workload: pod.workload().to_string() };
-        self.kept.push((Some(pod.id), kept));
     }
 
     /// Books an eviction that the working copy already shows.
@@ -46,7 +40,7 @@ impl<'a> Session<'a> {
             if let Some(replicas) = self.replicas.get_mut().and_then(|all| all.get_mut(&charge.workload)) {
                 replicas.restore(&pod);
             }
-            self.keep(pod, eviction.motive, obstacle.clone());
+            self.keeps.add(pod, eviction.motive, obstacle.clone());
         }
     }
 

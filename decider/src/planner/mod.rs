@@ -5,6 +5,7 @@
 //! that passes is committed to the working copy. One that fails is recorded with the reason.
 
 mod books;
+mod keeps;
 mod offer;
 #[cfg(test)]
 mod properties;
@@ -21,7 +22,7 @@ pub(crate) use session::Session;
 
 use crate::{
     cluster::{Cluster, NodeId, NodeSet, PodView, Working},
-    gates::{self, Gate, NodeFit, keep_if, keep_until, obstacle},
+    gates::{self, Gate, NodeFit, keep_if, keep_until},
     landing::Settings,
     policy::{Profile, additions::lasting},
     strategies::Plugin,
@@ -201,7 +202,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         attempt: impl FnOnce(&mut Self) -> Result<(), String>,
     ) -> Result<(), String> {
         let before = self.session.commits.len();
-        attempt(self).inspect_err(|reason| self.session.revoke(before, &obstacle(Cause::AllOrNothing, reason)))
+        attempt(self).inspect_err(|reason| self.session.revoke(before, &Obstacle::new(Cause::AllOrNothing, reason)))
     }
 
     fn protections(&self, pod: PodView<'a>) -> Gate {
@@ -251,7 +252,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             }
             Err(obstacle) => {
                 let verdict = Verdict::from(&obstacle);
-                self.session.keep(pod, Some(motive), obstacle);
+                self.session.keeps.add(pod, Some(motive), obstacle);
                 verdict
             }
         }
@@ -267,7 +268,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             .history
             .paused
             .iter()
-            .try_for_each(|reason| Err(obstacle(Cause::Paused, format!("paused: {reason}"))))?;
+            .try_for_each(|reason| Err(Obstacle::new(Cause::Paused, format!("paused: {reason}"))))?;
         self.open.get_or_init(|| gates::cluster_is_open(session.policy, profile, &facts, now)).clone()?;
         let mut charge = gates::charge(profile, &pod, &facts, now);
         charge.background &= !session.context.history.ignore_background;

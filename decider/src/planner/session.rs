@@ -5,15 +5,15 @@ use std::{cell::OnceCell, time::Instant};
 use foldhash::{HashMap, HashSet};
 use reseat_proto::{
     Time,
-    v1::{Cause, Charge, Eviction, Kept, NodeFinding, Plan, Proposal},
+    v1::{Cause, Charge, Eviction, NodeFinding, Obstacle, Plan, Proposal},
 };
 
-use super::{Offer, Planner, Want};
+use super::{Offer, Planner, Want, keeps::Keeps};
 use crate::{
     Context, Observer, PlanError, Policy, Replicas, Tally,
     carry::Carry,
     cluster::{Cluster, PodId, PodView, Working},
-    gates::{Budgets, obstacle},
+    gates::Budgets,
     landing::Scheduler,
     policy::{Profile, Step, evictor::Threshold},
     strategies::{PROPOSED, Point},
@@ -56,7 +56,7 @@ pub(crate) struct Session<'a> {
     pub(super) replicas: OnceCell<HashMap<String, Replicas>>,
 
     pub(super) commits: Vec<Commit<'a>>,
-    pub(super) kept: Vec<(Option<PodId>, Kept)>,
+    pub(super) keeps: Keeps,
     pub(super) findings: Vec<NodeFinding>,
     warnings: Vec<String>,
     /// The pod that is being explained, and what strategies have said of it.
@@ -99,7 +99,7 @@ impl<'a> Session<'a> {
             owned: OnceCell::new(),
             replicas: OnceCell::new(),
             commits: Vec::new(),
-            kept: Vec::new(),
+            keeps: Keeps::new(context.brief),
             findings: Vec::new(),
             warnings: Vec::new(),
             subject: None,
@@ -141,7 +141,7 @@ impl<'a> Session<'a> {
             self.working.evict(pod);
             self.carry.hold(&pod.uid);
             if self.context.proposed.is_none() {
-                self.keep(pod, None, obstacle(Cause::InFlight, "its eviction is under way"));
+                self.keeps.add(pod, None, Obstacle::new(Cause::InFlight, "its eviction is under way"));
             }
         }
         unreplaced
@@ -198,10 +198,7 @@ impl<'a> Session<'a> {
                     let want = if pod.template.scheduler_name.is_empty() { Want::Anywhere } else { Want::Nothing };
                     planner.offer(Offer::new(pod, "Proposed", "proposed by the caller".into()), want);
                 }
-                None => {
-                    let obstacle = Some(obstacle(Cause::NotFound, "no pod has this name and UID"));
-                    planner.session.kept.push((None, Kept { pod: Some(wanted.clone()), obstacle, ..Kept::default() }));
-                }
+                None => planner.session.keeps.add_unknown(wanted.clone()),
             }
         }
         Ok(())
@@ -216,21 +213,14 @@ impl<'a> Session<'a> {
     pub(crate) fn into_plan(self) -> Plan {
         let evicted: HashSet<PodId> =
             self.commits.iter().filter(|commit| !commit.eviction.dry_run).map(|commit| commit.pod.id).collect();
-        let kept = self.kept.into_iter().filter(|(pod, _)| pod.is_none_or(|pod| !evicted.contains(&pod)));
-        let kept: Vec<_> = kept.map(|(_, kept)| kept).collect();
-        let waits = kept
-            .iter()
-            .filter_map(|kept| kept.obstacle.as_ref())
-            .filter(|obstacle| obstacle.cause() != Cause::MinPodAge);
         let needed = self.policy.needs(self.context.detailed).kinds;
         Plan {
-            recheck_at: waits.filter_map(|obstacle| obstacle.retry_at.map(Time::from)).min().map(Into::into),
             evictions: self.commits.into_iter().map(|commit| commit.eviction).collect(),
-            kept,
             warnings: self.warnings,
             missing_kinds: needed.difference(&self.cluster.snapshot.kinds).map(|&kind| kind.into()).collect(),
             carry: if self.context.proposed.is_some() { self.context.carry.clone() } else { self.carry.encode() },
             nodes: self.findings,
+            ..self.keeps.into_plan(&evicted)
         }
     }
 }

@@ -170,7 +170,7 @@ impl decider_server::Decider for Server {
 
 fn convert(request: v1::PlanRequest) -> Result<(Snapshot, Policy, Time, Context), Status> {
     use v1::plan_request::Cluster;
-    let v1::PlanRequest { policy, cluster, now, history, carry, proposed, detailed } = request;
+    let v1::PlanRequest { policy, cluster, now, history, carry, proposed, detailed, brief } = request;
     let policy = Policy::parse(&policy).map_err(|error| invalid("policy", error))?;
     let now = now.ok_or_else(|| invalid("now", "is required, since a decider has no clock"))?;
     proposed.iter().try_for_each(v1::Proposal::check)?;
@@ -185,7 +185,12 @@ fn convert(request: v1::PlanRequest) -> Result<(Snapshot, Policy, Time, Context)
             dump.finish()
         }
     };
-    Ok((snapshot, policy, now.into(), Context { history: history.unwrap_or_default(), carry, proposed, detailed }))
+    Ok((
+        snapshot,
+        policy,
+        now.into(),
+        Context { history: history.unwrap_or_default(), carry, proposed, detailed, brief },
+    ))
 }
 
 impl From<PlanError> for Status {

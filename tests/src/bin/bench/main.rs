@@ -30,7 +30,17 @@ enum Bench {
     /// What each further cluster costs an actuator
     Clusters,
     /// How often kube-scheduler picks a predicted node
-    Landing,
+    Landing {
+        /// The size of the large clusters, of which the scheduler scores only a sample
+        #[arg(long, default_value_t = 400)]
+        nodes: usize,
+        /// How many of them to try
+        #[arg(long, default_value_t = 4)]
+        clusters: u64,
+        /// Leave out the small clusters
+        #[arg(long)]
+        only_large: bool,
+    },
     /// Print a generated cluster, for `reseat plan -f`
     Dump {
         #[arg(long, default_value_t = 5000)]
@@ -49,7 +59,7 @@ fn main() {
         Bench::Soak { nodes } => cycle::soak(nodes),
         Bench::Deciders { nodes } => services::deciders(nodes),
         Bench::Clusters => services::clusters(),
-        Bench::Landing => landing(),
+        Bench::Landing { nodes, clusters, only_large } => landing(nodes, clusters, only_large),
         Bench::Dump { nodes, shape } => {
             Generator { shape, ..Generator::typical(nodes) }.generate(|object| println!("{object}"))
         }
@@ -57,15 +67,20 @@ fn main() {
     }
 }
 
-fn landing() {
-    for (name, trial) in [
-        ("4-20 nodes, LeastAllocated", Trial { seeds: 100..122, nodes: 4..21, placements: 45, most_allocated: false }),
-        ("4-20 nodes, MostAllocated", Trial { seeds: 200..210, nodes: 4..21, placements: 45, most_allocated: true }),
+fn landing(nodes: usize, clusters: u64, only_large: bool) {
+    let large = Trial { seeds: 300..300 + clusters, nodes: nodes..nodes + 1, placements: 300, most_allocated: false };
+    let trials = [
+        (format!("{nodes} nodes, LeastAllocated"), large),
         (
-            "400 nodes, LeastAllocated",
-            Trial { seeds: 300..301, nodes: 400..401, placements: 300, most_allocated: false },
+            "4-20 nodes, LeastAllocated".into(),
+            Trial { seeds: 100..122, nodes: 4..21, placements: 45, most_allocated: false },
         ),
-    ] {
+        (
+            "4-20 nodes, MostAllocated".into(),
+            Trial { seeds: 200..210, nodes: 4..21, placements: 45, most_allocated: true },
+        ),
+    ];
+    for (name, trial) in &trials[..if only_large { 1 } else { trials.len() }] {
         let score = trial.run();
         let each = |sum: usize| sum as f64 / score.placements as f64;
         println!(
