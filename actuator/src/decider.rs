@@ -1,9 +1,9 @@
 //! How plans are got: from the library in this process, or from a decider over gRPC.
 
-use std::{cell::RefCell, fmt::Debug, sync::Arc, time::Duration};
+use std::{fmt::Debug, sync::Arc, time::Duration};
 
 use prost::Message;
-use reseat_decider::{Context, Observer, Policy, TIMINGS_HEADER};
+use reseat_decider::{Context, Policy, Stopwatch, TIMINGS_HEADER};
 use reseat_proto::{
     Snapshot, Time,
     transport::{MAX_MESSAGE_BYTES, Pool},
@@ -42,25 +42,6 @@ impl Default for LocalDecider {
     }
 }
 
-struct Waiter {
-    left: CancellationToken,
-    timings: RefCell<Vec<Timing>>,
-}
-
-impl Observer for Waiter {
-    fn has_left(&self) -> bool {
-        self.left.is_cancelled()
-    }
-
-    fn ran(&self, profile: &str, strategy: &str, took: Duration) {
-        self.timings.borrow_mut().push(Timing {
-            profile: profile.into(),
-            strategy: strategy.into(),
-            seconds: took.as_secs_f64(),
-        });
-    }
-}
-
 #[tonic::async_trait]
 impl Decider for LocalDecider {
     async fn plan(&self, Question { snapshot, policy, now, context }: Question) -> Result<(Plan, Vec<Timing>), Status> {
@@ -68,8 +49,8 @@ impl Decider for LocalDecider {
         let (left, span) = (CancellationToken::new(), tracing::Span::current());
         let _leaving = left.clone().drop_guard();
         let planned = tokio::task::spawn_blocking(move || {
-            let (_permit, _span, waiter) = (permit, span.entered(), Waiter { left, timings: RefCell::default() });
-            Ok((reseat_decider::plan(&snapshot, &policy, now, &context, &waiter)?, waiter.timings.take()))
+            let (_permit, _span, stopwatch) = (permit, span.entered(), Stopwatch::new(left));
+            Ok((reseat_decider::plan(&snapshot, &policy, now, &context, &stopwatch)?, stopwatch.finish()))
         });
         planned.await.map_err(|error| Status::internal(error.to_string()))?
     }

@@ -37,17 +37,8 @@ impl Survey {
         progress: &(dyn Fn(usize) + Sync),
     ) -> Result<Self, (Kind, ApiError)> {
         let list = async |&kind| {
-            (
-                kind,
-                usage::list(
-                    api,
-                    kind,
-                    None,
-                    if usage::KINDS.contains(&kind) { "" } else { "resourceVersion=0" },
-                    progress,
-                )
-                .await,
-            )
+            let query = if usage::KINDS.contains(&kind) { "" } else { "resourceVersion=0" };
+            (kind, api.list_whole(kind, None, query, progress).await)
         };
         let mut survey = Self::default();
         for (kind, listed) in join_all(kinds.union(optional).map(list)).await {
@@ -103,7 +94,7 @@ impl Survey {
             "fieldSelector=involvedObject.name%3D{}",
             escaped(&pod.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))
         );
-        match usage::list(api, Kind::Event, Some(namespace), &query, |_| {}).await {
+        match api.list_whole(Kind::Event, Some(namespace), &query, |_| {}).await {
             Ok((events, _)) => self.snapshot.merge(events),
             Err(error) => self.problems.push(format!("cannot list events: {error}")),
         }

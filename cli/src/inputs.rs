@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::File,
-    io::{self, Read, Write},
+    io::{self, Read},
     path::Path,
     sync::Arc,
     time::Duration,
@@ -12,7 +12,7 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use reseat_actuator::{Access, Api, ApiError, Survey};
 use reseat_decider::{Policy, Subject};
-use reseat_proto::{Printable, Snapshot, Time, kubernetes::Dump, v1::Kind};
+use reseat_proto::{Snapshot, Time, kubernetes::Dump, v1::Kind};
 
 use crate::{
     Failure, Outcome,
@@ -51,31 +51,15 @@ pub(crate) fn policy(path: &Path) -> Outcome<Arc<Policy>> {
     Ok(Arc::new(policy))
 }
 
-pub(crate) fn validate(path: &Path, strict: bool, out: &mut dyn Write) -> Outcome {
-    let policy = policy(path)?;
-    if strict && !policy.warnings().is_empty() {
-        return Err(bad(path, "has warnings, and --strict is set"));
-    }
-    writeln!(out, "{} is valid (policy {})", Printable(&name_of(path)), policy.hash())?;
-    for (profile, plugins) in policy.outline() {
-        writeln!(
-            out,
-            "  profile {profile:?}: {}",
-            if plugins.is_empty() { "runs nothing".into() } else { plugins.join(", ") }
-        )?;
-    }
-    Ok(())
-}
-
 /// It shows only on a terminal, and only once a read has taken a while.
-fn progress(template: &str) -> ProgressBar {
+pub(crate) fn progress(template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
     let bar = ProgressBar::new_spinner().with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(200));
     bar
 }
 
-fn read_files(objects: &Objects) -> Outcome<Snapshot> {
+pub(crate) fn read_files(objects: &Objects) -> Outcome<Snapshot> {
     let (mut dump, bar) = (Dump::default(), progress("{spinner} read {bytes}"));
     for path in &objects.files {
         dump::read(bar.wrap_read(open(path)?), &mut dump).map_err(|problem| bad(path, problem))?;
@@ -90,7 +74,7 @@ pub(crate) async fn connect(kube: &Kube) -> Outcome<(Api, String)> {
     Ok((api, kube.context.clone().unwrap_or(address)))
 }
 
-fn unlisted((kind, error): (Kind, ApiError)) -> Failure {
+pub(crate) fn unlisted((kind, error): (Kind, ApiError)) -> Failure {
     Failure::Run(format!("cannot list {}: {error}", kind.resource()))
 }
 
@@ -169,22 +153,4 @@ fn lacking(snapshot: &Snapshot, policies: &[&Policy]) -> Vec<String> {
             )
         }))
         .collect()
-}
-
-pub(crate) async fn save_snapshot(objects: &Objects, out: &mut dyn Write) -> Outcome {
-    let snapshot = if objects.files.is_empty() {
-        let ((api, _), bar) = (connect(&objects.kube).await?, progress("{spinner} read {pos} objects"));
-        let others =
-            (1..).map_while(|number| Kind::try_from(number).ok()).filter(|kind| *kind != Kind::Event).collect();
-        let survey = Survey::take(&api, &[Kind::Node, Kind::Pod].into(), &others, &|read| bar.inc(read as u64))
-            .await
-            .map_err(unlisted)?;
-        drop(bar);
-        survey.problems.iter().for_each(warn);
-        survey.snapshot
-    } else {
-        read_files(objects)?
-    };
-    Dump::save(&snapshot, &mut *out)?;
-    Ok(writeln!(out)?)
 }

@@ -1,14 +1,19 @@
 //! `reseat`, the operator's command. Results go to standard output, and all else to standard error.
 
+mod apply;
 mod args;
-mod control;
 mod convert;
 mod dump;
 mod explain;
 mod inputs;
+mod pause;
 mod plan;
+mod remote;
 mod report;
 mod simulate;
+mod snapshot;
+mod status;
+mod validate;
 
 use std::{
     fmt::Display,
@@ -67,13 +72,13 @@ async fn run(command: Command, out: &mut dyn Write) -> Outcome {
     match command {
         Command::Plan(args) => plan::run(args, out).await,
         Command::Explain(args) => explain::run(args, out).await,
-        Command::Validate { policy, strict } => inputs::validate(&policy, strict, out),
+        Command::Validate { policy, strict } => validate::run(&policy, strict, out),
         Command::Convert { policy } => convert::run(&policy, out),
-        Command::Snapshot { objects } => inputs::save_snapshot(&objects, out).await,
-        Command::Apply(args) => control::apply(args, out).await,
-        Command::Status { target, output } => control::status(&target, output, out).await,
-        Command::Pause { reason, target } => control::set_paused(&target, Some(reason), out).await,
-        Command::Resume { target } => control::set_paused(&target, None, out).await,
+        Command::Snapshot { objects } => snapshot::run(&objects, out).await,
+        Command::Apply(args) => apply::run(args, out).await,
+        Command::Status { target, output } => status::run(&target, output, out).await,
+        Command::Pause { reason, target } => pause::run(&target, Some(reason), out).await,
+        Command::Resume { target } => pause::run(&target, None, out).await,
         Command::Schema => Ok(writeln!(out, "{:#}", reseat_decider::schema())?),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -3,16 +3,13 @@
 use std::{io::Write, sync::Arc};
 
 use reseat_actuator::{Decider, LocalDecider, Question, RemoteDecider};
-use reseat_proto::{
-    transport::{Pool, TlsFlags},
-    v1::Plan,
-};
-use tonic::{Code, Status};
+use reseat_proto::v1::Plan;
 
 use crate::{
-    Failure, Outcome,
+    Outcome,
     args::PlanArgs,
     inputs::{self, Loaded},
+    remote::pool,
     report::Report,
     simulate, warn,
 };
@@ -43,21 +40,4 @@ pub(crate) async fn run(args: PlanArgs, out: &mut dyn Write) -> Outcome {
 
 pub(crate) async fn ask(decider: &dyn Decider, question: Question) -> Outcome<Plan> {
     Ok(decider.plan(question).await?.0)
-}
-
-pub(crate) fn pool(flag: &str, url: &str, tls: &TlsFlags) -> Outcome<Pool> {
-    let files = tls.files().map_err(|error| Failure::Input(error.to_string()))?;
-    Pool::new(url, files).map_err(|error| Failure::Input(format!("{flag}: {error}")))
-}
-
-impl From<Status> for Failure {
-    fn from(status: Status) -> Self {
-        let is_state = status.code() == Code::FailedPrecondition && !status.message().starts_with("priorityThreshold");
-        match status.code() {
-            Code::InvalidArgument | Code::NotFound | Code::FailedPrecondition if !is_state => {
-                Self::Input(status.message().into())
-            }
-            _ => Self::Run(status.message().into()),
-        }
-    }
 }

@@ -25,6 +25,7 @@ mod explain;
 mod gates;
 mod landing;
 mod matching;
+mod observer;
 mod planner;
 mod policy;
 mod service;
@@ -32,11 +33,10 @@ mod strategies;
 #[cfg(test)]
 mod testing;
 
-use std::time::Duration;
-
 pub use explain::{Subject, explain};
 pub use gates::{Facts, Permit, Replicas, Tally};
 pub use matching::covers;
+pub use observer::{Observer, Stopwatch};
 pub use policy::{Conduct, Needs, Policy, Prometheus, schema, values::parse_duration};
 use reseat_proto::{
     Snapshot, Time,
@@ -56,19 +56,6 @@ pub struct Context {
     pub detailed: bool,
     pub brief: bool,
 }
-
-/// Watches a plan being made, and has no say in it. `()` watches nothing.
-pub trait Observer {
-    /// Whether nobody waits for the plan any more, so that planning should stop.
-    fn has_left(&self) -> bool {
-        false
-    }
-
-    /// Called after each strategy.
-    fn ran(&self, _profile: &str, _strategy: &str, _took: Duration) {}
-}
-
-impl Observer for () {}
 
 /// Why there is no plan.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -120,6 +120,9 @@ impl TryFrom<v1::Snapshot> for Snapshot {
         let (labels, templates) = (shared(wire.label_sets), shared(wire.templates));
         let (node_rules, states) = (shared(wire.node_rules), shared(wire.states));
         let pods = wire.pods.into_iter().enumerate().map(|(at, pod)| {
+            if pod.name.is_empty() {
+                return Err(malformed(format!("pods[{at}].name"), "is not set".into()));
+            }
             let time = |offset: i64| Time::from_seconds(pod.created.unwrap_or(0).saturating_add(offset));
             Ok(Arc::new(Pod {
                 namespace: row(&names, pod.namespace, at, "namespace")?,

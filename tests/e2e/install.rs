@@ -127,6 +127,18 @@ fn a_cron_job_with_upstreams_values_runs_once() {
 }
 
 #[test]
+fn the_actuator_answers_to_upstreams_name_and_command_line() {
+    let (plane, bin) = (retiring_plane(), TempDir::new().unwrap());
+    singles(&plane, "a");
+    let descheduler = bin.path().join("descheduler");
+    std::os::unix::fs::symlink(reseat_tests::binary("reseat-actuator"), &descheduler).unwrap();
+    let (kubeconfig, policy) = (plane.grant(upstream_rbac()), plane.file(&untainting("")));
+    let flags = ["--policy-config-file", &policy, "--v=3", "--kubeconfig", &kubeconfig, "--secure-port=0"];
+    Process::spawn(Command::new(descheduler).args(flags)).finish().succeeds();
+    assert_eq!(plane.admin.pods_on("old"), NONE);
+}
+
+#[test]
 fn separate_deciders_serve_an_elected_actuator_and_export_what_is_monitored() {
     let plane = retiring_plane();
     singles(&plane, "a");

@@ -18,6 +18,7 @@ pub mod proxy;
 pub mod webhook;
 
 use std::{
+    process::ExitCode,
     sync::{
         Arc, LazyLock,
         atomic::{AtomicBool, Ordering},
@@ -47,6 +48,15 @@ static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
 fn heed_interrupts() {
     if INTERRUPTED.load(Ordering::Relaxed) && !std::thread::panicking() {
         std::panic::resume_unwind(Box::new("interrupted"));
+    }
+}
+
+/// Runs a program's `main`, and gives the usual exit status if Ctrl-C ends it.
+pub fn until_interrupted(main: fn()) -> ExitCode {
+    match std::panic::catch_unwind(main) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(_) if INTERRUPTED.load(Ordering::Relaxed) => ExitCode::from(130),
+        Err(panic) => std::panic::resume_unwind(panic),
     }
 }
 

@@ -1,12 +1,16 @@
 //! One cluster's API server. Every request has a deadline and is sent once: an eviction that
 //! is retried behind the caller's back may land long after its plan.
 
+mod error;
 mod stream;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, Request, Response, StatusCode, header};
+pub use error::ApiError;
+pub(crate) use error::{Refusal, root_cause};
+use error::{describe, is_connect, is_credentials, lost};
+use http::{Method, Request, Response, StatusCode, header};
 use kube::{
     Client, Config,
     client::Body,
@@ -14,7 +18,7 @@ use kube::{
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reseat_proto::chain;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 pub(crate) use stream::Lines;
 use tokio::{
     sync::Mutex,
@@ -36,76 +40,6 @@ pub enum Access {
     InCluster,
     /// A kubeconfig, by default kubectl's, and a context, by default its current one.
     Kubeconfig(Option<PathBuf>, Option<String>),
-}
-
-/// Why a request failed, by what the caller can do about it.
-#[derive(Debug, Clone, thiserror::Error)]
-#[non_exhaustive]
-pub enum ApiError {
-    /// There is no client to send it with.
-    #[error("{0}")]
-    Config(String),
-    /// It was certainly not sent.
-    #[error("cannot reach the API server at {0}")]
-    Unreachable(String),
-    /// It may have been carried out.
-    #[error("no usable answer from the API server at {0}")]
-    Lost(String),
-    /// The API server refused it.
-    #[error("{0}")]
-    Refused(Box<Refusal>),
-}
-
-/// An answer of 400 or more.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Refusal {
-    pub(crate) code: u16,
-    pub(crate) message: String,
-    pub(crate) details: Details,
-    #[serde(skip)]
-    pub(crate) retry_after: Option<Duration>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Details {
-    pub(crate) kind: String,
-    pub(crate) causes: Vec<serde_json::Value>,
-}
-
-impl Refusal {
-    pub(crate) fn new(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
-        let plain =
-            || Self { message: String::from_utf8_lossy(&body[..body.len().min(300)]).trim().into(), ..Self::default() };
-        let seconds = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
-        let retry_after = seconds.map(|seconds| Duration::from_secs(seconds.into()));
-        Self { code: code.as_u16(), retry_after, ..serde_json::from_slice(body).unwrap_or_else(|_| plain()) }
-    }
-}
-
-impl std::fmt::Display for Refusal {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.code {
-            401 => write!(f, "the API server does not accept the credentials (401 {})", self.message),
-            403 if self.message.contains(" cannot ") => write!(f, "a permission is missing: {}", self.message),
-            code => write!(f, "the API server answered {code}: {}", self.message),
-        }
-    }
-}
-
-impl ApiError {
-    pub(crate) fn code(&self) -> Option<u16> {
-        match self {
-            Self::Refused(refusal) => Some(refusal.code),
-            _ => None,
-        }
-    }
-
-    /// Whether trying again is useless until someone changes the credentials or the RBAC.
-    pub fn is_denial(&self) -> bool {
-        matches!(self.code(), Some(401 | 403))
-    }
 }
 
 /// Marks a request that is not sent if it has had to wait for credentials. They are ready for the next one.
@@ -277,38 +211,4 @@ pub(crate) fn object_path(root: &str, resource: &str, namespace: &str, name: &st
 async fn whole(body: Body, address: &str) -> Result<Bytes, ApiError> {
     let read = timeout(REQUEST_TIMEOUT, body.collect_bytes()).await.map_err(|_| lost(address, "timed out"))?;
     read.map_err(|error| lost(address, root_cause(&error)))
-}
-
-fn lost(address: &str, problem: impl std::fmt::Display) -> ApiError {
-    ApiError::Lost(format!("{address}: {problem}"))
-}
-
-fn causes<'e>(
-    error: &'e (dyn std::error::Error + 'static),
-) -> impl Iterator<Item = &'e (dyn std::error::Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-}
-
-pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    causes(error).last().map(ToString::to_string).unwrap_or_default()
-}
-
-fn is_connect(error: &kube::Error) -> bool {
-    causes(error)
-        .any(|cause| cause.downcast_ref::<hyper_util::client::legacy::Error>().is_some_and(|error| error.is_connect()))
-}
-
-fn is_credentials(error: &kube::Error) -> bool {
-    causes(error).any(|cause| cause.is::<kube::client::AuthError>())
-}
-
-/// kube's messages for credential plugins hold their environment and output, and so their secrets.
-fn describe(error: &kube::Error) -> String {
-    use kube::client::AuthError::{AuthExecRun, AuthExecStart, ReadTokenFile};
-    match causes(error).find_map(|cause| cause.downcast_ref::<kube::client::AuthError>()) {
-        Some(AuthExecRun { .. }) => "no credentials: the kubeconfig's credential plugin has failed".into(),
-        Some(harmless @ (AuthExecStart(_) | ReadTokenFile(..))) => format!("no credentials: {harmless}"),
-        Some(_) => "no credentials: the kubeconfig's user or its credential plugin gave none that can be used".into(),
-        None => format!("no client for the cluster: {}", chain(error)),
-    }
 }

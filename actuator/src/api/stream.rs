@@ -7,7 +7,7 @@ use http::{Request, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use reseat_proto::{
-    Object,
+    Object, Snapshot,
     kubernetes::{Decoded, Decoder, ListError, ListReader, PodListReader},
     v1::Kind,
 };
@@ -162,6 +162,24 @@ impl Api {
             resource_version: String::new(),
             defects: Vec::new(),
         })
+    }
+
+    /// One kind, and what could not be read of single objects. `progress` is told how many each batch holds.
+    pub(crate) async fn list_whole(
+        &self,
+        kind: Kind,
+        namespace: Option<&str>,
+        query: &str,
+        progress: impl Fn(usize),
+    ) -> Result<(Snapshot, Vec<String>), ApiError> {
+        let (mut snapshot, mut decoder) = (Snapshot::default(), Decoder::default());
+        let mut listing = self.list(kind, namespace, query, &mut decoder).await?;
+        while let Some(objects) = listing.batch().await? {
+            progress(objects.len());
+            objects.into_iter().for_each(|object| snapshot.push(object));
+        }
+        snapshot.kinds.insert(kind);
+        Ok((snapshot, listing.defects))
     }
 
     pub(crate) async fn watch_kind(&self, kind: Kind, resource_version: &str) -> Result<Lines, ApiError> {

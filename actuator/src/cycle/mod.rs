@@ -4,13 +4,16 @@
 //! of their own and report back. After each input it does whatever has become possible. Each
 //! file here is one part of that.
 
+mod answers;
 mod apply;
 mod commands;
 mod dispatch;
 mod observe;
 mod persist;
 mod planning;
+mod refresh;
 mod schedule;
+mod uptake;
 
 use std::{sync::Arc, time::Duration};
 
@@ -27,7 +30,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
 
-use self::{apply::Callers, dispatch::Pace, persist::Storage, planning::Cycle, schedule::Schedule};
+use self::{answers::Pace, apply::Callers, persist::Storage, planning::Cycle, schedule::Schedule};
 use crate::{
     Decider,
     api::{Api, ApiError},
@@ -105,7 +108,7 @@ struct Engine {
     pace: Pace,
     schedule: Schedule,
     cycle: Option<Cycle>,
-    said: planning::Said,
+    said: uptake::Said,
     callers: Callers,
     smoothed: Smoothed,
     tasks: JoinSet<Done>,
@@ -194,7 +197,7 @@ impl Engine {
             pace: Pace::default(),
             schedule: Schedule::new(interval),
             cycle: None,
-            said: planning::Said::default(),
+            said: uptake::Said::default(),
             callers: Callers::default(),
             smoothed: Smoothed::default(),
             tasks: JoinSet::new(),

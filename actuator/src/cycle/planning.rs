@@ -1,30 +1,23 @@
-//! A cycle: ask the decider, take up what it plans, and ask again while refusals leave room.
+//! A cycle: ask the decider, and ask again while refusals leave room.
 
 use std::{sync::Arc, time::Duration};
 
-use foldhash::HashSet;
 use reseat_decider::Context;
 use reseat_proto::{
     Time,
-    v1::{Cause, Kind, Plan, Timing},
+    v1::{Plan, Timing},
 };
 use tokio::time::Instant;
 use tonic::Status;
 use tracing::{Instrument, Span};
 
-use super::{Done, Engine, dispatch::Admitted};
-use crate::{
-    Question,
-    ledger::EntryId,
-    metrics::{self, Subject},
-    usage::{self, SAMPLE_PERIOD, Usage},
-};
+use super::{Done, Engine};
+use crate::{Question, usage::Usage};
 
 const MAX_ROUNDS: u32 = 10;
 /// How long a further round waits for requests that are still out.
 const STRAGGLERS: Duration = Duration::from_millis(500);
 const RETRY_FAILED: Duration = Duration::from_secs(10);
-const REREAD_PERIOD: Duration = Duration::from_secs(5);
 
 pub(super) struct Cycle {
     span: Span,
@@ -40,7 +33,7 @@ pub(super) struct Cycle {
     fault: Option<String>,
     denial: Option<String>,
     pub(super) evicted: usize,
-    kept: u32,
+    pub(super) kept: u32,
 }
 
 pub(super) struct Planned {
@@ -50,64 +43,7 @@ pub(super) struct Planned {
     result: Result<(Plan, Vec<Timing>), Status>,
 }
 
-/// What is remembered of earlier plans of the interval, so that nothing is said twice.
-#[derive(Default)]
-pub(super) struct Said {
-    warnings: HashSet<String>,
-    rehearsed: HashSet<String>,
-    /// What a dry run has charged, to be refunded when the interval ends.
-    charges: Vec<EntryId>,
-}
-
 impl Engine {
-    pub(super) fn adopt_policy(&mut self) {
-        (self.conduct, self.needs) = (self.file.policy.conduct(), self.file.policy.needs(false));
-        self.mirror.watch(&self.needs);
-        self.metrics.policy.reset();
-        self.metrics.policy.with_label_values(&[self.file.policy.hash()]).set(1);
-    }
-
-    fn reread_policy(&mut self) {
-        self.schedule.next_reread = Instant::now() + REREAD_PERIOD;
-        // A one-shot run may have been given a pipe, which can be read only once.
-        match (!self.schedule.is_one_shot()).then(|| self.file.reread()) {
-            Some(Ok(true)) => {
-                self.drop_plans("the policy has changed");
-                self.adopt_policy();
-            }
-            Some(Err(())) => self.metrics.failed_reloads.inc(),
-            _ => {}
-        }
-    }
-
-    /// Between cycles too: a policy that needs a kind which cannot be watched lets no cycle start.
-    pub(super) fn reread_policy_now_and_then(&mut self) {
-        if Instant::now() >= self.schedule.next_reread {
-            self.reread_policy();
-        }
-    }
-
-    pub(super) fn sample_usage(&mut self) {
-        let schedule = &mut self.schedule;
-        if self.needs.kinds.contains(&Kind::NodeMetrics)
-            && !schedule.is_one_shot()
-            && !schedule.is_sampling
-            && Instant::now() >= schedule.next_sample
-        {
-            (schedule.is_sampling, schedule.next_sample) = (true, Instant::now() + SAMPLE_PERIOD);
-            let api = self.api.clone();
-            // A cycle reads them too, and reports what goes wrong.
-            self.spawn(async move {
-                Done::Sampled(
-                    usage::list(&api, Kind::NodeMetrics, None, "", |_| {})
-                        .await
-                        .ok()
-                        .map(|(sample, _)| Box::new(sample)),
-                )
-            });
-        }
-    }
-
     /// Asks for another round. One that only takes up unsent work does not count towards the ten.
     pub(super) fn plan_again(&mut self, counts: bool) {
         if let Some(cycle) = &mut self.cycle {
@@ -233,7 +169,7 @@ impl Engine {
         let _span = span.enter();
         cycle.usage = Some(usage.clone());
         usage.denial.iter().for_each(|denial| self.fail_cycle(denial.clone(), true));
-        let (mut plan, timings) = match result {
+        let (plan, timings) = match result {
             Ok(planned) => planned,
             Err(status) => return self.planning_failed(format!("no plan: {}", status.message())),
         };
@@ -244,114 +180,7 @@ impl Engine {
         {
             histogram.with_label_values(&[strategy, profile]).observe(*seconds);
         }
-        for warning in
-            usage.problems.iter().chain(&plan.warnings).filter(|&warning| self.said.warnings.insert(warning.clone()))
-        {
-            tracing::warn!(warning, "the plan is incomplete");
-        }
-        self.storage.set_carry(std::mem::take(&mut plan.carry));
-        self.schedule.recheck_at(plan.recheck_at.map(Time::from));
-        self.note_kept(&plan);
-        drop(plan.kept);
-
-        let mut is_undermined = false;
-        for eviction in plan.evictions {
-            let is_predicted = eviction.landing.is_some();
-            if is_undermined && is_predicted {
-                self.metrics.skipped.with_label_values(&["stale"]).inc();
-                continue;
-            }
-            if self.queue.is_full() {
-                self.metrics.skipped.with_label_values(&["queue_full"]).inc();
-                self.plan_again(false);
-                continue;
-            }
-            let (name, uid) = eviction.pod.as_ref().map(|pod| (pod.to_string(), pod.uid.clone())).unwrap_or_default();
-            match self.admit(eviction, None, &span) {
-                Ok(Admitted { job, is_rehearsal: false }) => self.queue.push(job),
-                Ok(Admitted { job, is_rehearsal: true }) => self.rehearse(job),
-                Err(obstacle) => {
-                    self.metrics.skipped.with_label_values(&["recheck"]).inc();
-                    tracing::info!(
-                        pod = name,
-                        why = obstacle.message,
-                        "a planned eviction fails the actuator's own check"
-                    );
-                    // Later landings counted on this pod's move, so they are planned again without it.
-                    if is_predicted {
-                        is_undermined = true;
-                        self.ledger.holds.back_off(&uid, crate::now());
-                        self.plan_again(true);
-                    }
-                }
-            }
-        }
-    }
-
-    /// A dry run of the whole process counts its evictions as made until the interval ends, so
-    /// that it shows what a real run would do. One profile's takes nothing from the others.
-    fn rehearse(&mut self, job: crate::evict::Job) {
-        if self.settings.dry_run {
-            self.ledger.advance(job.id, crate::ledger::Stage::Evicted, crate::now());
-            self.said.charges.push(job.id);
-        } else {
-            self.ledger.refund(job.id);
-        }
-        if self.said.rehearsed.insert((*job.pod.uid).into()) {
-            self.metrics.dry_runs.inc();
-            if self.settings.dry_run {
-                self.metrics.attempted("success", &job.subject());
-            }
-            self.log(&job, "would evict pod (dry run)");
-        }
-    }
-
-    fn note_kept(&mut self, plan: &Plan) {
-        let mut limits = HashSet::default();
-        self.schedule.awaited_budgets.clear();
-        self.schedule.awaits_evictions = false;
-        for (kept, (pod, obstacle)) in
-            plan.kept.iter().filter_map(|kept| Some((kept, kept.pod.as_ref().zip(kept.obstacle.as_ref())?)))
-        {
-            let Some(motive) = &kept.motive else { continue };
-            tracing::debug!(
-                namespace = pod.namespace,
-                pod = pod.name,
-                strategy = motive.strategy,
-                cause = obstacle.cause().label(),
-                why = obstacle.message,
-                "kept pod"
-            );
-            let (result, scope) = match obstacle.cause() {
-                Cause::TotalLimit => ("a descheduling cycle", ""),
-                Cause::NodeLimit => ("node", pod.node.as_str()),
-                Cause::NamespaceLimit => ("namespace", pod.namespace.as_str()),
-                Cause::Budget => {
-                    self.schedule.awaited_budgets.insert((pod.namespace.clone(), obstacle.budget.clone()));
-                    continue;
-                }
-                Cause::MaxUnavailable | Cause::LastReadyReplica | Cause::BackgroundLimit => {
-                    self.schedule.awaits_evictions = true;
-                    continue;
-                }
-                _ => continue,
-            };
-            // Upstream counts one attempt, and then leaves the node or the plugin.
-            if limits.insert((result, scope, &motive.strategy)) {
-                let subject = Subject {
-                    strategy: &motive.strategy,
-                    profile: &motive.profile,
-                    namespace: &pod.namespace,
-                    node: &pod.node,
-                };
-                self.metrics.attempted(&format!("maximum number of evicted pods per {result} reached"), &subject);
-            }
-        }
-        for cause in metrics::causes() {
-            let pods = plan.kept_counts.iter().find(|count| count.cause() == cause).map_or(0, |count| count.pods);
-            self.metrics.kept.with_label_values(&[cause.label()]).set(pods.into());
-        }
-        self.cycle.iter_mut().for_each(|cycle| cycle.kept = plan.kept_counts.iter().map(|count| count.pods).sum());
+        self.take_up(plan, &usage.problems, &span);
     }
 
     pub(super) fn end_cycle_if_done(&mut self) {

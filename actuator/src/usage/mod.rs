@@ -9,11 +9,10 @@ use foldhash::HashMap;
 use reseat_decider::{Needs, Prometheus};
 use reseat_proto::{
     Snapshot,
-    kubernetes::Decoder,
     v1::{Kind, NodeMetrics},
 };
 
-use crate::api::{Api, ApiError};
+use crate::api::Api;
 
 /// The kinds that cannot be watched, and are listed for each cycle.
 pub(crate) const KINDS: [Kind; 2] = [Kind::NodeMetrics, Kind::PodMetrics];
@@ -33,7 +32,7 @@ impl Usage {
     pub(crate) async fn read(api: &Api, needs: &Needs, prometheus: Option<&Prometheus>) -> Self {
         let mut usage = Self::default();
         for kind in &needs.kinds & &KINDS.into() {
-            match list(api, kind, None, "", |_| {}).await {
+            match api.list_whole(kind, None, "", |_| {}).await {
                 Ok((listed, defects)) => {
                     usage.snapshot.merge(listed);
                     usage.problems.extend(defects);
@@ -55,24 +54,6 @@ impl Usage {
         self.denial = self.denial.take().or_else(|| is_denial.then(|| problem.clone()));
         self.problems.push(problem);
     }
-}
-
-/// One kind, and what could not be read of single objects. `progress` is told how many each batch holds.
-pub(crate) async fn list(
-    api: &Api,
-    kind: Kind,
-    namespace: Option<&str>,
-    query: &str,
-    progress: impl Fn(usize),
-) -> Result<(Snapshot, Vec<String>), ApiError> {
-    let (mut snapshot, mut decoder) = (Snapshot::default(), Decoder::default());
-    let mut listing = api.list(kind, namespace, query, &mut decoder).await?;
-    while let Some(objects) = listing.batch().await? {
-        progress(objects.len());
-        objects.into_iter().for_each(|object| snapshot.push(object));
-    }
-    snapshot.kinds.insert(kind);
-    Ok((snapshot, listing.defects))
 }
 
 /// Upstream's moving average of node usage, so that one spike moves no pods.

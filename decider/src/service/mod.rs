@@ -4,7 +4,6 @@ mod admission;
 mod metrics;
 
 use std::{
-    cell::RefCell,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -24,12 +23,12 @@ use tokio_util::sync::CancellationToken;
 use tonic::{
     Request, Response, Status,
     codec::CompressionEncoding,
-    metadata::MetadataValue,
+    metadata::{Binary, MetadataValue},
     service::{LayerExt, Routes},
 };
 
 use self::{admission::Admission, metrics::Metrics};
-use crate::{Context, Observer, PlanError, Policy, Subject};
+use crate::{Context, PlanError, Policy, Stopwatch, Subject};
 
 /// The response header that holds a [`v1::Timings`].
 pub const TIMINGS_HEADER: &str = "reseat-timings-bin";
@@ -81,55 +80,41 @@ impl Server {
     /// Runs `work` on a thread of its own, and tells it to stop if this future is dropped.
     async fn compute<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Caller) -> Result<T, Status> + Send + 'static,
+        work: impl FnOnce(&Stopwatch) -> Result<T, Status> + Send + 'static,
     ) -> Result<Response<T>, Status> {
         let permit = self.threads.clone().acquire_owned().await.map_err(|_| Status::unavailable("stopping"))?;
         let (left, span, metrics) = (CancellationToken::new(), tracing::Span::current(), self.metrics.clone());
         let _leaving = left.clone().drop_guard();
         let computed = tokio::task::spawn_blocking(move || {
             let (_permit, _span, started) = (permit, span.entered(), Instant::now());
-            let caller = Caller { left, timings: RefCell::default() };
-            let answer = work(&caller);
+            let stopwatch = Stopwatch::new(left);
+            let answer = work(&stopwatch);
             metrics.busy.inc_by(started.elapsed().as_secs_f64());
             let mut response = Response::new(answer?);
-            response
-                .metadata_mut()
-                .insert_bin(TIMINGS_HEADER, MetadataValue::from_bytes(&caller.timings.take().encode_to_vec()));
+            response.metadata_mut().insert_bin(TIMINGS_HEADER, timings_header(stopwatch.finish()));
             Ok(response)
         });
         computed.await.map_err(|error| Status::internal(error.to_string()))?
     }
 }
 
-struct Caller {
-    left: CancellationToken,
-    timings: RefCell<v1::Timings>,
-}
-
-impl Observer for Caller {
-    fn has_left(&self) -> bool {
-        self.left.is_cancelled()
-    }
-
-    fn ran(&self, profile: &str, strategy: &str, took: Duration) {
-        // Clients refuse headers past about 8 KiB.
-        let mut timings = self.timings.borrow_mut();
-        if timings.encoded_len() + profile.len() < 4096 {
-            timings.timings.push(v1::Timing {
-                profile: profile.into(),
-                strategy: strategy.into(),
-                seconds: took.as_secs_f64(),
-            });
+/// As many as a header holds. Clients refuse headers past about 8 KiB.
+fn timings_header(timings: Vec<v1::Timing>) -> MetadataValue<Binary> {
+    let mut fitting = v1::Timings::default();
+    for timing in timings {
+        if fitting.encoded_len() + timing.encoded_len() < 4096 {
+            fitting.timings.push(timing);
         }
     }
+    MetadataValue::from_bytes(&fitting.encode_to_vec())
 }
 
 #[tonic::async_trait]
 impl decider_server::Decider for Server {
     async fn plan(&self, request: Request<v1::PlanRequest>) -> Result<Response<v1::PlanResponse>, Status> {
-        self.compute(|caller| {
+        self.compute(|stopwatch| {
             let (snapshot, policy, now, context) = convert(request.into_inner())?;
-            Ok(v1::PlanResponse { plan: Some(crate::plan(&snapshot, &policy, now, &context, caller)?) })
+            Ok(v1::PlanResponse { plan: Some(crate::plan(&snapshot, &policy, now, &context, stopwatch)?) })
         })
         .await
     }
@@ -145,9 +130,9 @@ impl decider_server::Decider for Server {
                 Subject::Pod(namespace.into(), name.into())
             }
         };
-        self.compute(move |caller| {
+        self.compute(move |stopwatch| {
             let (snapshot, policy, now, context) = convert(request.ok_or_else(|| invalid("request", "is required"))?)?;
-            Ok(crate::explain(&snapshot, &policy, now, &context, &subject, caller)?)
+            Ok(crate::explain(&snapshot, &policy, now, &context, &subject, stopwatch)?)
         })
         .await
     }

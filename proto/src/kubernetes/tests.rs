@@ -49,6 +49,8 @@ fn replicas_share_one_template_here_and_on_the_wire() {
     assert_eq!(Snapshot::try_from(wire.clone()), Ok(snapshot));
 
     assert_eq!(Snapshot::try_from(v1::Snapshot { revision: 2, ..wire.clone() }), Err(WireError::NewerRevision(2)));
+    let nameless = v1::Snapshot { pods: vec![v1::Pod::default()], ..wire.clone() };
+    assert_eq!(Snapshot::try_from(nameless).unwrap_err().to_string(), "pods[0].name: is not set");
     let error = Snapshot::try_from(v1::Snapshot { templates: Vec::new(), ..wire }).unwrap_err();
     assert_eq!(error.to_string(), "pods[0].template: index 0 is out of range: the table has 0");
 }

@@ -1,6 +1,6 @@
 //! What `deploy/demo` runs: a lopsided cluster on a real control plane, before and after.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, process::ExitCode};
 
 use reseat_tests::{
     Plane, Process, json,
@@ -11,7 +11,11 @@ use reseat_tests::{
 const NODES: [&str; 5] = ["hot1", "hot2", "idle1", "idle2", "old"];
 const CORES: u32 = 8;
 
-fn main() {
+fn main() -> ExitCode {
+    reseat_tests::until_interrupted(run)
+}
+
+fn run() {
     let policy = std::env::args().nth(1).expect("the policy file");
     heading("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler on 127.0.0.1");
     let mut plane = Plane::start();

@@ -30,6 +30,12 @@ pub(crate) struct Options {
     /// Give pods managedFields, as a real cluster does
     #[arg(long)]
     managed_fields: bool,
+    /// The policies to run
+    #[arg(long, value_delimiter = ',', default_value = "default,nodeFit,landing")]
+    policies: Vec<String>,
+    /// Leave out the floor, the relist and the warm cycles
+    #[arg(long)]
+    brief: bool,
     /// Another descheduler's binary, to run with the same flags
     #[arg(long, value_name = "BINARY")]
     compare: Option<PathBuf>,
@@ -63,7 +69,7 @@ fn measure(label: &str, proxy: &Proxy, start: impl FnOnce() -> Process) -> [usiz
     sent
 }
 
-pub(crate) fn compare(&Options { nodes, shape, managed_fields, ref compare }: &Options) {
+pub(crate) fn compare(&Options { nodes, shape, managed_fields, ref policies, brief, ref compare }: &Options) {
     let plane = Plane::without_kubelet();
     load(&plane, &Generator { shape, managed_fields, ..Generator::typical(nodes) });
     // Evictions and events are answered here, so that every run finds the same cluster.
@@ -82,12 +88,12 @@ pub(crate) fn compare(&Options { nodes, shape, managed_fields, ref compare }: &O
     );
     println!("{:<20} {:>7} {:>7} {:>8} {:>10} {:>8}", "", "wall s", "cpu s", "peak MiB", "evictions", "events");
     let ours = binary("reseat-actuator");
-    for (name, text) in generator::policies() {
+    for (name, text) in generator::policies().into_iter().filter(|(name, _)| policies.iter().any(|one| one == name)) {
         let policy = plane.file(&text);
         let sent = measure(&format!("reseat, {name}"), &proxy, || {
             start(&ours, &proxy.kubeconfig, &policy, &[&format!("--state=default/{}", name.to_lowercase())])
         });
-        if name == "default" {
+        if name == "default" && !brief {
             measure("floor", &proxy, || {
                 Process::ours(
                     "bench",
@@ -100,12 +106,32 @@ pub(crate) fn compare(&Options { nodes, shape, managed_fields, ref compare }: &O
         }
     }
 
-    let actuator =
-        start(&ours, &proxy.kubeconfig, &plane.file(&generator::policies()[0].1), &["--descheduling-interval=1h"]);
+    if !brief {
+        stay_running(&plane, &proxy);
+    }
+}
+
+/// What a Deployment goes on to do after its first cycle: list again, and plan on a warm mirror.
+fn stay_running(plane: &Plane, proxy: &Proxy) {
+    let [(_, text), ..] = generator::policies();
+    let policy = plane.file(&text);
+    let actuator = start(&binary("reseat-actuator"), &proxy.kubeconfig, &policy, &["--descheduling-interval=1h"]);
     wait_for_logged(&actuator, "cycle done", 1);
+    let first_cycle = actuator.cpu();
     proxy.cut_watches();
     wait_for_logged(&actuator, "the watch works again", 3);
     println!("peak over a cycle and a relist: {:.0} MiB", actuator.memory("VmHWM").unwrap());
+    drop(actuator);
+
+    // A dry run makes the whole plan each time. It also checks and logs each eviction, so this errs high.
+    let flags = ["--descheduling-interval=3s", "--dry-run", "--state=default/warm"];
+    let actuator = start(&binary("reseat-actuator"), &proxy.kubeconfig, &policy, &flags);
+    let [before, after] = [1, 6].map(|cycles| {
+        wait_for_logged(&actuator, "cycle done", cycles);
+        actuator.cpu()
+    });
+    let each = (after - before) / 5.0;
+    println!("a dry run on a warm mirror: {each:.2} CPU-seconds, {:.1}% of a first cycle", 100.0 * each / first_cycle);
 }
 
 pub(crate) fn throughput() {

@@ -1,0 +1,26 @@
+//! `reseat validate`.
+
+use std::{io::Write, path::Path};
+
+use reseat_proto::Printable;
+
+use crate::{
+    Outcome,
+    inputs::{self, bad, name_of},
+};
+
+pub(crate) fn run(path: &Path, strict: bool, out: &mut dyn Write) -> Outcome {
+    let policy = inputs::policy(path)?;
+    if strict && !policy.warnings().is_empty() {
+        return Err(bad(path, "has warnings, and --strict is set"));
+    }
+    writeln!(out, "{} is valid (policy {})", Printable(&name_of(path)), policy.hash())?;
+    for (profile, plugins) in policy.outline() {
+        writeln!(
+            out,
+            "  profile {profile:?}: {}",
+            if plugins.is_empty() { "runs nothing".into() } else { plugins.join(", ") }
+        )?;
+    }
+    Ok(())
+}
