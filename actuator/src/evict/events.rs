@@ -15,10 +15,12 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::{MAX_CONCURRENT, REQUESTER, Rate};
+use super::{REQUESTER, Rate};
 use crate::api::{Api, JSON, escaped};
 
 const CAPACITY: usize = 50_000;
+/// Fewer than evictions get, so that a busy server serves those first.
+const CONCURRENT: usize = 8;
 /// Upstream's, so that whatever filters on it goes on working.
 const CONTROLLER: &str = "sigs.k8s.io.descheduler";
 
@@ -64,7 +66,7 @@ impl Events {
                     tracing::warn!(error = error.to_string(), "cannot write events");
                 }
             };
-            ReceiverStream::new(queued).for_each_concurrent(MAX_CONCURRENT, write).await;
+            ReceiverStream::new(queued).for_each_concurrent(CONCURRENT, write).await;
         };
         Self { queue, writer: AbortOnDropHandle::new(tokio::spawn(writer.in_current_span())), dropped }
     }
