@@ -155,6 +155,7 @@ fn settings(flags: &Flags, tls: Option<TlsFiles>, has_one_shot: bool) -> Result<
         election: election.filter(|_| !flags.dry_run),
         decider,
         hostname,
+        logs_kept_pods: flags.telemetry.is_verbose(),
         serves_metrics: flags.https.secure_port != 0 && !flags.https.disable_metrics,
     })
 }

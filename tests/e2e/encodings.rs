@@ -109,7 +109,6 @@ fn protobuf_gives_the_pods_that_json_does_and_a_damaged_list_gives_none() {
     for length in 0..list.len() - 4 {
         assert!(read(&list[..length], 4096).is_err(), "{length}");
     }
-    assert!(read(b"{\"items\": []}", 99).unwrap_err().contains("not Kubernetes protobuf"));
 
     plane.admin.create(pod("vast", "web", json!({"nodeName": "b", "containers": [{"name": "main", "image": "i", "resources": {"requests": {"cpu": "1e30"}}}]})));
     let (snapshot, defects) = read(&listed(&plane, PodListReader::MEDIA_TYPE), 4096).unwrap();

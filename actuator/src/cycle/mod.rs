@@ -65,6 +65,7 @@ pub(crate) struct Settings {
     pub(crate) decider: Box<dyn Decider>,
     pub(crate) hostname: Arc<str>,
     pub(crate) serves_metrics: bool,
+    pub(crate) logs_kept_pods: bool,
 }
 
 /// What is particular to one cluster.

@@ -69,6 +69,9 @@ impl Engine {
             let frees_a_slot = match news {
                 News::Replaced => true,
                 News::Judged(Judgement { landed, node, as_predicted, helped, .. }) => {
+                    if !helped {
+                        self.storage.hurry();
+                    }
                     let result = match landed {
                         Landed::Moved => "moved",
                         Landed::Returned => "returned",

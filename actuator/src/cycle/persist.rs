@@ -48,7 +48,7 @@ impl Storage {
         self.keeper.is_usable() && self.revision != Some(ledger.revision())
     }
 
-    /// For a change that a successor could not tell from the cluster.
+    /// For a background eviction or a cooldown, whose loss would let a successor evict too soon.
     pub(super) fn hurry(&mut self) {
         self.next_write = self.next_write.min(Instant::now() + LINGER);
     }

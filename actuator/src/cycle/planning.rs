@@ -130,7 +130,7 @@ impl Engine {
         let (span, known) = (span.clone(), usage.clone());
         let (mut snapshot, mut context) =
             span.in_scope(|| self.question(*began, !is_fresh || self.schedule.is_one_shot()));
-        context.brief = !tracing::enabled!(tracing::Level::DEBUG);
+        context.brief = !self.settings.logs_kept_pods;
         let (api, policy, settings, mut smoothed) =
             (self.api.clone(), self.file.policy.clone(), self.settings.clone(), self.smoothed.clone());
         let plan = async move {

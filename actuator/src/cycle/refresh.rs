@@ -1,10 +1,12 @@
 //! What no watch reports, and so is read again from time to time: the policy, and node usage.
 
+use std::time::Duration;
+
+use reseat_proto::v1::Kind;
+use tokio::time::Instant;
+
 use super::{Done, Engine};
 use crate::usage::SAMPLE_PERIOD;
-use reseat_proto::v1::Kind;
-use std::time::Duration;
-use tokio::time::Instant;
 
 const REREAD_PERIOD: Duration = Duration::from_secs(5);
 

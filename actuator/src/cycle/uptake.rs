@@ -1,16 +1,18 @@
 //! Takes up a plan: queues its evictions, or only reports them, and notes what it keeps.
 
-use super::{Engine, dispatch::Admitted};
-use crate::{
-    ledger::EntryId,
-    metrics::{self, Subject},
-};
 use foldhash::HashSet;
 use reseat_proto::{
     Time,
-    v1::{Cause, Plan},
+    v1::{Cause, KeptCount, Plan},
 };
 use tracing::Span;
+
+use super::{Engine, dispatch::Admitted};
+use crate::{
+    evict::Job,
+    ledger::{EntryId, Stage},
+    metrics::{self, Subject},
+};
 
 /// What is remembered of earlier plans of the interval, so that nothing is said twice.
 #[derive(Default)]
@@ -70,9 +72,9 @@ impl Engine {
 
     /// A dry run of the whole process counts its evictions as made until the interval ends, so
     /// that it shows what a real run would do. One profile's takes nothing from the others.
-    fn rehearse(&mut self, job: crate::evict::Job) {
+    fn rehearse(&mut self, job: Job) {
         if self.settings.dry_run {
-            self.ledger.advance(job.id, crate::ledger::Stage::Evicted, crate::now());
+            self.ledger.advance(job.id, Stage::Evicted, crate::now());
             self.said.charges.push(job.id);
         } else {
             self.ledger.refund(job.id);
@@ -89,7 +91,10 @@ impl Engine {
     fn note_kept(&mut self, plan: &Plan) {
         let mut limits = HashSet::default();
         self.schedule.awaited_budgets.clear();
-        self.schedule.awaits_evictions = false;
+        let listed = plan.kept.iter().filter_map(|kept| Some(kept.obstacle.as_ref()?.cause()));
+        self.schedule.awaits_evictions = listed
+            .chain(plan.kept_counts.iter().map(KeptCount::cause))
+            .any(|cause| matches!(cause, Cause::MaxUnavailable | Cause::LastReadyReplica | Cause::BackgroundLimit));
         for (kept, (pod, obstacle)) in
             plan.kept.iter().filter_map(|kept| Some((kept, kept.pod.as_ref().zip(kept.obstacle.as_ref())?)))
         {
@@ -108,10 +113,6 @@ impl Engine {
                 Cause::NamespaceLimit => ("namespace", pod.namespace.as_str()),
                 Cause::Budget => {
                     self.schedule.awaited_budgets.insert((pod.namespace.clone(), obstacle.budget.clone()));
-                    continue;
-                }
-                Cause::MaxUnavailable | Cause::LastReadyReplica | Cause::BackgroundLimit => {
-                    self.schedule.awaits_evictions = true;
                     continue;
                 }
                 _ => continue,

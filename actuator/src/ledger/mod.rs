@@ -201,8 +201,12 @@ impl Ledger {
         *cooling = until.max(*cooling);
     }
 
-    /// Moves an eviction on by its request: to `Sending`, or to what the answer says.
+    /// Moves an eviction on by its request: to `Sending`, or to what the answer says. One that
+    /// another leader has ended meanwhile stays ended.
     pub(crate) fn advance(&mut self, id: EntryId, stage: Stage, now: Time) {
+        if !self.get(id).is_some_and(Entry::is_open) {
+            return;
+        }
         self.update(id, now, |entry| {
             (entry.stage, entry.at) = (stage, now);
             (stage == Stage::Assumed).then_some(Fate::Assumed)

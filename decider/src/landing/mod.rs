@@ -226,7 +226,7 @@ impl<'a> Scheduler<'a> {
             early = alone(self, working);
         }
 
-        // Most pods that fail do so in either world, and then the rest of the set is never shown.
+        // It must do in both worlds, so the first objection is reason enough.
         if settings.require
             && let Ok(nodes) = &early
             && let Err(obstacle) = self.helps(working, pod, want, nodes)

@@ -29,7 +29,7 @@ pub(super) struct Samples {
     pub(super) size: usize,
     /// For each list, the positions among the feasible nodes, in whole blocks.
     rows: Vec<Vec<u32>>,
-    /// A random sample holds one of any this many nodes.
+    /// But for [`RISK`], a random sample holds one of any this many nodes.
     enough: usize,
 }
 
@@ -67,7 +67,7 @@ impl Orders {
 }
 
 impl Samples {
-    /// Given a value for each feasible node: one that the best of any sample reaches.
+    /// Given a value for each feasible node: one that a sample's best reaches, but for [`RISK`].
     pub(super) fn assured(&self, values: &[i32]) -> i32 {
         let (first, rest) = values.split_at(self.enough);
         let mut best: BinaryHeap<_> = first.iter().copied().map(Reverse).collect();

@@ -43,6 +43,8 @@ struct Score {
     plugin: Plugin,
     raws: Vec<i32>,
     range: Range,
+    /// Whether any raw score is negative, for a node that lacks a key of the pod's spread.
+    leaves_some_out: bool,
 }
 
 impl Score {
@@ -50,17 +52,22 @@ impl Score {
     fn new(plugin: Plugin, raws: Vec<i32>) -> Option<Self> {
         let (mut least, most) =
             raws.iter().fold((i32::MAX, i32::MIN), |(least, most), &raw| (least.min(raw), most.max(raw)));
-        let is_telling = least < most;
-        if plugin == Plugin::Spread && least < 0 {
+        let (is_telling, leaves_some_out) = (least < most, plugin == Plugin::Spread && least < 0);
+        if leaves_some_out {
             least = raws.iter().copied().filter(|&raw| raw >= 0).min().unwrap_or(0);
         }
-        is_telling.then_some(Self { plugin, raws, range: (least, most) })
+        is_telling.then_some(Self { plugin, raws, range: (least, most), leaves_some_out })
     }
 
     /// The narrowest range that a sample may have, as far as that makes differences count for more.
     fn narrowest(&self, samples: &Samples) -> Range {
+        let least = |key: fn(i32) -> i32| !samples.assured(&self.raws.iter().copied().map(key).collect::<Vec<_>>());
         let least = match self.plugin {
-            Plugin::PodAffinity => !samples.assured(&self.raws.iter().map(|raw| !raw).collect::<Vec<_>>()),
+            Plugin::PodAffinity => least(|raw| !raw),
+            // The least moves all nodes alike, but for those that are left out.
+            Plugin::Spread if self.leaves_some_out => {
+                least(|raw| if raw < 0 { i32::MIN } else { !raw }).min(self.range.1)
+            }
             _ => self.range.0,
         };
         (least, samples.assured(&self.raws))
@@ -121,7 +128,7 @@ fn allow_for_sampling(samples: &Samples, scores: &[Score], totals: &mut [i32]) -
     let bar = samples.assured(totals);
     let marginal = totals.iter().position(|&total| total == bar).unwrap_or(0);
     let mut lowest = None;
-    for score @ Score { plugin, raws, range } in scores {
+    for score @ Score { plugin, raws, range, .. } in scores {
         let narrowest = score.narrowest(samples);
         if narrowest == *range {
             continue;

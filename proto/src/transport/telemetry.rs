@@ -75,6 +75,11 @@ pub struct TelemetryFlags {
 pub struct Telemetry(SdkTracerProvider);
 
 impl TelemetryFlags {
+    /// Whether debug messages are logged.
+    pub fn is_verbose(&self) -> bool {
+        self.v >= 4
+    }
+
     /// Installs the subscriber. Call it once, inside the runtime.
     pub fn install(&self, default_service: &str) -> Result<Telemetry, SetupError> {
         let exporter = self.exporter();
@@ -107,13 +112,13 @@ impl TelemetryFlags {
             LogFormat::Json => log.json().flatten_event(true).with_span_list(false).boxed(),
         };
         let traces = tracing_opentelemetry::layer().with_tracer(provider.tracer("reseat"));
-        // A debug span is one of thousands, and exists only for a collector, as does a log line's copy in a span.
+        // Debug spans and the log's lines come by the thousand, and only a collector has a use for them here.
         let is_traced = filter_fn(move |what| match *what.level() <= Level::INFO {
             true => what.is_span() || is_exporting,
             false => what.is_span() && is_exporting,
         });
         tracing_subscriber::registry()
-            .with(log.with_filter(ours(if self.v >= 4 { Level::DEBUG } else { Level::INFO })))
+            .with(log.with_filter(ours(if self.is_verbose() { Level::DEBUG } else { Level::INFO })))
             .with(traces.with_location(false).with_threads(false).with_filter(ours(Level::DEBUG).and(is_traced)))
             .init();
         if let Some(error) = failure {

@@ -114,14 +114,14 @@ fn replace(plane: &Plane, pod: &mut Value, step: usize, lingers: bool) -> Result
     let mut placed = wait_for("the scheduler", || outcome(plane.admin.get(&path(pod))?));
     if lingers {
         plane.admin.delete(&old);
-        // A replacement may have to wait for the old pod's room.
-        for _ in 0..if placed.is_err() { 100 } else { 0 } {
-            std::thread::sleep(std::time::Duration::from_millis(100));
-            placed = plane.admin.get(&path(pod)).and_then(outcome).unwrap();
-            if placed.is_ok() {
-                break;
-            }
+    }
+    // A replacement may have to wait until the scheduler has heard that the old pod is gone.
+    for _ in 0..100 {
+        if placed.is_ok() {
+            break;
         }
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        placed = plane.admin.get(&path(pod)).and_then(outcome).unwrap();
     }
     match &placed {
         Ok(node) => pod["spec"]["nodeName"] = json!(node),

@@ -73,6 +73,7 @@ impl PodListReader {
     /// Checks that the list was whole, and returns its `resourceVersion`.
     pub fn finish(self) -> Result<String, ListError> {
         match self.place {
+            Place::End if self.resource_version.is_empty() => Err(ListError::new("the answer is not a list".into())),
             Place::End => Ok(self.resource_version),
             _ => Err(ListError::new("the list ends before it is complete".into())),
         }
@@ -111,7 +112,7 @@ impl PodListReader {
                     Some(_) => {}
                     None => return Ok(None),
                 }
-                Place::List(left.checked_sub((bytes.len() - rest.len()) as u64).ok_or("a pod overruns the list")?)
+                Place::List(left.checked_sub((bytes.len() - rest.len()) as u64).ok_or("a field overruns the list")?)
             }
         };
         Ok(Some(rest))
@@ -129,5 +130,31 @@ fn decode(item: Value<'_>, decoder: &mut Decoder) -> Outcome<Decoded> {
             (pod::stand_in(&placed.metadata, &placed.spec, problem), Some(defect))
         }
     };
+    if pod.name.is_empty() {
+        return Err("an item is not a pod".into());
+    }
     Ok(Decoded { object: Some(Object::Pod(Arc::new(pod))), defect })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(bytes: &[u8]) -> Result<String, String> {
+        let mut reader = PodListReader::default();
+        reader.feed(bytes, &mut Decoder::default(), drop).and_then(|()| reader.finish()).map_err(|error| error.problem)
+    }
+
+    #[test]
+    fn only_a_list_of_pods_passes_for_one() {
+        assert_eq!(read(b"k8s\0\x12\x05\x0a\x03\x12\x017"), Ok("7".into()));
+        for (bytes, problem) in [
+            (&b"{\"items\": []}"[..], "the answer is not Kubernetes protobuf"),
+            (b"k8s\0\x12\x00", "the answer is not a list"),
+            (b"k8s\0\x12\x02\x12\x00", "an item is not a pod"),
+            (b"k8s\0\x12\x04\x0a\x03\x12\x017", "a field overruns the list"),
+        ] {
+            assert_eq!(read(bytes), Err(problem.into()));
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! The numbers that Kubernetes' `generated.proto` files give the fields of a pod.
 //!
-//! A field that is read from JSON must be here too. `tests/e2e/encodings.rs` compares the two.
+//! A field that a pod is built from must be here too. `tests/e2e/encodings.rs` compares the two.
 
 use serde::de::IgnoredAny;
 
