@@ -120,9 +120,7 @@ impl TryFrom<v1::Snapshot> for Snapshot {
         let (labels, templates) = (shared(wire.label_sets), shared(wire.templates));
         let (node_rules, states) = (shared(wire.node_rules), shared(wire.states));
         let pods = wire.pods.into_iter().enumerate().map(|(at, pod)| {
-            if pod.name.is_empty() {
-                return Err(malformed(format!("pods[{at}].name"), "is not set".into()));
-            }
+            let nameless = || malformed(format!("pods[{at}].name"), "is not set".into());
             let time = |offset: i64| Time::from_seconds(pod.created.unwrap_or(0).saturating_add(offset));
             Ok(Arc::new(Pod {
                 namespace: row(&names, pod.namespace, at, "namespace")?,
@@ -134,7 +132,7 @@ impl TryFrom<v1::Snapshot> for Snapshot {
                 created: pod.created.map(Time::from_seconds),
                 started: pod.started.map(time),
                 transitions: pod.transitions.iter().copied().map(time).collect(),
-                name: pod.name.into(),
+                name: Some(pod.name.into_boxed_str()).filter(|name| !name.is_empty()).ok_or_else(nameless)?,
                 uid: pod.uid.into(),
                 claims: pod.claims.into(),
             }))

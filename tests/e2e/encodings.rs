@@ -114,7 +114,10 @@ fn protobuf_gives_the_pods_that_json_does_and_a_damaged_list_gives_none() {
     let (snapshot, defects) = read(&listed(&plane, PodListReader::MEDIA_TYPE), 4096).unwrap();
     let vast = &snapshot.pods[3];
     assert_eq!((&*vast.node, vast.labels.get("app"), vast.state.defect.is_empty()), ("b", Some("web"), false));
-    assert!(defects.len() == 1 && defects[0].starts_with("Pod shop/vast: cpu "), "{defects:?}");
+    assert!(
+        defects.len() == 1 && defects[0].starts_with("Pod shop/vast: spec.containers[0].resources.requests: cpu "),
+        "{defects:?}"
+    );
 }
 
 #[test]

@@ -59,7 +59,9 @@ impl PodListReader {
         let mut buffer = std::mem::take(&mut self.buffer);
         buffer.extend_from_slice(bytes);
         let mut rest = buffer.as_slice();
-        while let Some(after) = self.step(rest, decoder, &mut found).map_err(ListError::new)? {
+        while let Some(after) =
+            self.step(rest, decoder, &mut found).map_err(|fault| ListError::new(fault.to_string()))?
+        {
             rest = after;
         }
         if rest.len() > MAX_FIELD {
@@ -123,7 +125,8 @@ fn decode(item: Value<'_>, decoder: &mut Decoder) -> Outcome<Decoded> {
     let mut whole = Outline::default();
     let (pod, defect) = match whole.merge(item) {
         Ok(()) => (pod::convert(whole, &mut decoder.interners), None),
-        Err(problem) => {
+        Err(fault) => {
+            let problem = fault.to_string();
             let mut placed = Outline::<Text<'_>, IgnoredAny>::default();
             placed.merge(item)?;
             let defect = Defect::new(Kind::Pod, &placed.metadata.namespace, &placed.metadata.name, &problem, 0);

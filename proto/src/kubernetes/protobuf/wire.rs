@@ -7,8 +7,33 @@ use crate::{
     kubernetes::fields::{Or, Pairs, Quantities, Stamp, Text},
 };
 
-/// What is wrong with a value.
-pub(super) type Outcome<T = ()> = Result<T, String>;
+/// What is wrong with a value, and where.
+#[derive(Debug, thiserror::Error)]
+#[error("{}{}{problem}", path.trim_start_matches('.'), if path.is_empty() { "" } else { ": " })]
+pub(super) struct Fault {
+    path: String,
+    problem: String,
+}
+
+pub(super) type Outcome<T = ()> = Result<T, Box<Fault>>;
+
+impl From<&str> for Box<Fault> {
+    fn from(problem: &str) -> Self {
+        Self::new(Fault { path: String::new(), problem: problem.into() })
+    }
+}
+
+impl Fault {
+    /// Puts a field before the path, by the name that it has in JSON.
+    #[cold]
+    pub(super) fn within(mut self: Box<Self>, field: &str) -> Box<Self> {
+        let mut words = field.trim_start_matches("r#").split('_');
+        let first = words.next().unwrap_or_default();
+        let rest: String = words.map(|word| word[..1].to_uppercase() + &word[1..]).collect();
+        self.path.insert_str(0, &format!(".{first}{rest}"));
+        self
+    }
+}
 
 /// One occurrence of a field.
 #[derive(Clone, Copy)]
@@ -66,7 +91,7 @@ macro_rules! read {
         })
     };
     (@ $value:ident $target:ident _ $inner:tt) => { read!($value => $target $inner) };
-    (@ $value:ident $target:ident $field:tt) => { Merge::merge(&mut $target.$field, $value) };
+    (@ $value:ident $target:ident $field:tt) => { Merge::merge(&mut $target.$field, $value).map_err(|fault| fault.within(stringify!($field))) };
     (@ $value:ident $target:ident $field:tt $inner:tt) => {{
         let present = $target.$field.get_or_insert_default();
         read!($value => present $inner)
@@ -120,7 +145,10 @@ impl<'a, T: Merge<'a> + Default> Merge<'a> for Option<T> {
 
 impl<'a, T: Merge<'a> + Default> Merge<'a> for Vec<T> {
     fn merge(&mut self, value: Value<'a>) -> Outcome {
-        self.push_mut(T::default()).merge(value)
+        self.push_mut(T::default()).merge(value).map_err(|mut fault| {
+            fault.path.insert_str(0, &format!("[{}]", self.len() - 1));
+            fault
+        })
     }
 }
 
@@ -158,6 +186,6 @@ impl<'a> Merge<'a> for Quantities {
     fn merge(&mut self, value: Value<'a>) -> Outcome {
         let mut entry = <(Text<'a>, Text<'a>)>::default();
         read!(value => entry { 1 0, 2 _ { 1 1 } })?;
-        self.set(&entry.0, &entry.1)
+        self.set(&entry.0, &entry.1).map_err(|problem| problem.as_str().into())
     }
 }
