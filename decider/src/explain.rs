@@ -114,7 +114,7 @@ fn of_pod<'a>(mut session: Session<'a>, pod: PodView<'a>) -> Result<ExplainRespo
 
 /// Where the replacement would land if the pod went after all of the plan's evictions.
 fn what_if<'a>(session: &mut Session<'a>, pod: PodView<'a>) -> Option<Landing> {
-    let settings = Settings::of(session.policy.profiles.first()?).lenient();
+    let settings = Settings::of(session.policy.profiles.first()?, false).lenient();
     let scheduler = session.scheduler.as_mut().filter(|_| !session.working.is_evicted(pod))?;
     session.working.evict(pod);
     scheduler.land(&mut session.working, pod, Want::Anywhere, settings).ok().flatten()

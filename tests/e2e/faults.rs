@@ -209,3 +209,18 @@ fn what_waits_too_long_is_counted_and_comes_back_in_a_later_plan() {
     wait_until("every eviction", || plane.admin.pods_on("old").is_empty());
     assert!(actuator.metric(r#"reseat_evictions_skipped_total{cause="stale""#) >= 2.0);
 }
+
+#[test]
+fn predictions_that_counted_on_a_failed_eviction_are_made_again() {
+    for fault in [|| Fault::Answer(400, json!({"message": "no"}), 0), || Fault::Drop] {
+        let plane = retiring_plane();
+        singles(&plane, "a b c");
+        let proxy = Proxy::start(&plane);
+        proxy.rule(move |seen| if seen.evicts() == Some("a-0") { fault() } else { Fault::None });
+        let policy = untainting("reseat: {landing: {require: true}}");
+        let actuator = Actuator::start_as(&plane, &proxy.kubeconfig, &policy, &[HOURLY]);
+        actuator.wait_for_metric("reseat_evictions_total", 2.0);
+        assert_eq!(actuator.metric(r#"reseat_evictions_skipped_total{cause="stale""#), 2.0);
+        assert_eq!(proxy.asked(), ["a-0", "b-0", "c-0"]);
+    }
+}

@@ -70,16 +70,19 @@ pub(crate) struct Settings {
     allow_pending: usize,
     /// How many candidates a prediction names.
     listed: usize,
+    /// Whether it names none if it cannot name them all.
+    brief: bool,
 }
 
 impl Settings {
-    pub(crate) fn of(profile: &Profile) -> Self {
+    pub(crate) fn of(profile: &Profile, brief: bool) -> Self {
         let landing = &profile.additions.landing;
         Self {
             require: profile.additions.requires_landing(),
             scoring: landing.scoring.unwrap_or_default(),
             allow_pending: landing.allow_pending.unwrap_or(0),
             listed: LISTED_CANDIDATES,
+            brief,
         }
     }
 
@@ -174,9 +177,10 @@ impl<'a> Scheduler<'a> {
         }
         let name = |&node: &NodeId| working.cluster.nodes[node].name.clone();
         let by_name = working.cluster.no_nodes().with(nodes.iter().copied());
+        let listed = if settings.brief && by_name.len() > settings.listed { 0 } else { settings.listed };
         Ok(cares.then(|| Landing {
             node: nodes.first().map(name).unwrap_or_default(),
-            candidates: by_name.iter().take(settings.listed).map(|node| name(&node)).collect(),
+            candidates: by_name.iter().take(listed).map(|node| name(&node)).collect(),
             candidate_count: by_name.len() as u32,
             doubt: verdict.err(),
         }))
@@ -227,11 +231,12 @@ impl<'a> Scheduler<'a> {
         }
 
         // It must do in both worlds, so the first objection is reason enough.
-        if settings.require
-            && let Ok(nodes) = &early
-            && let Err(obstacle) = self.helps(working, pod, want, nodes)
-        {
-            return (Vec::new(), Err(obstacle));
+        let mut checked = 0;
+        if let Some(nodes) = early.as_ref().ok().filter(|_| settings.require) {
+            match self.helps(working, pod, want, nodes) {
+                Ok(()) => checked = nodes.len(),
+                Err(obstacle) => return (Vec::new(), Err(obstacle)),
+            }
         }
         let late = self.predict(working, pod, World::Cleared, scoring);
         let (nodes, rejections) = match (early, late) {
@@ -243,7 +248,7 @@ impl<'a> Scheduler<'a> {
             (Err(rejections), late) => (late.unwrap_or_default(), Some(rejections)),
             (Ok(_), Err(rejections)) => (Vec::new(), Some(rejections)),
         };
-        let helps = self.helps(working, pod, want, &nodes);
+        let helps = self.helps(working, pod, want, nodes.get(checked..).unwrap_or_default());
         match rejections {
             None => (nodes, helps),
             Some(_) if self.pending < settings.allow_pending => (Vec::new(), helps),
@@ -254,7 +259,7 @@ impl<'a> Scheduler<'a> {
     }
 
     fn helps(&mut self, working: &Working<'a>, pod: PodView<'a>, want: Want<'_, 'a>, nodes: &[NodeId]) -> Gate {
-        let (Want::Elsewhere(objection) | Want::Balanced(objection)) = want else { return Ok(()) };
+        let (Want::Elsewhere(objection) | Want::Balanced(objection), [_, ..]) = (want, nodes) else { return Ok(()) };
         keep_if(
             pod.at.is_some_and(|own| nodes.contains(&own)),
             Cause::WouldReturn,

@@ -135,6 +135,19 @@ fn each_replica_of_a_wide_workload_that_keeps_apart_takes_one_free_node() {
 }
 
 #[test]
+fn a_brief_plan_names_all_candidates_or_none() {
+    let listed = |nodes: usize, brief| {
+        let cluster = retiring([pod("web")], (0..nodes).map(|n| node(&format!("n{n}"))));
+        let plan = cluster.plan_with(untainting().landing(), NOON, &Context { brief, ..Context::default() });
+        plan.evictions[0].landing.as_ref().map(|landing| (landing.candidates.len(), landing.candidate_count))
+    };
+    assert_eq!(
+        [listed(32, true), listed(40, true), listed(40, false)],
+        [Some((32, 32)), Some((0, 40)), Some((32, 40))]
+    );
+}
+
+#[test]
 fn without_require_a_detailed_plan_shows_the_doubt_and_evicts_the_same() {
     let cluster = retiring(replicas("web", 2, |pod| pod.cpu(1000)), [node("new").cpu(1)]);
     let plan = cluster.plan_with(untainting(), NOON, &Context { detailed: true, ..Context::default() });

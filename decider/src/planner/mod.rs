@@ -289,9 +289,11 @@ impl<'p, 'a> Planner<'p, 'a> {
 
     /// Evicts the pod from the working copy, unless landing is required and goes wrong.
     fn land(&mut self, pod: PodView<'a>, want: Want<'_, 'a>) -> Result<Option<Landing>, Obstacle> {
-        let Session { working, scheduler, .. } = &mut *self.session;
+        let Session { working, scheduler, context, .. } = &mut *self.session;
         working.evict(pod);
         let Some(scheduler) = scheduler else { return Ok(None) };
-        scheduler.land(working, pod, want, Settings::of(self.profile)).inspect_err(|_| working.restore(pod))
+        scheduler
+            .land(working, pod, want, Settings::of(self.profile, context.brief))
+            .inspect_err(|_| working.restore(pod))
     }
 }
