@@ -25,6 +25,10 @@ const ANNOTATIONS: [&str; 7] = [
     "soft-pod-memory-evicter.laverse.net/",
 ];
 
+pub(super) fn bears_on_evictions(annotation: &str) -> bool {
+    ANNOTATIONS.iter().any(|prefix| annotation.starts_with(prefix))
+}
+
 shapes! {
     pub(super) struct Spec {
         node_name: Text<'a>,
@@ -203,7 +207,7 @@ fn template(metadata: &mut Meta<'_>, spec: Spec<'_>, status: &Status<'_>) -> v1:
         |affinity: PodAffinity<'_>| v1::PodAffinity { required: affinity.required.0, preferred: affinity.preferred.0 };
     v1::Template {
         owners: take(&mut metadata.owner_references.0),
-        annotations: metadata.annotations.labels(|key| ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix))),
+        annotations: metadata.annotations.labels(bears_on_evictions),
         priority: spec.priority,
         qos: requests::qos(&spec).into(),
         held: Some(requests::held(&spec, status)).filter(|held| *held != requests),

@@ -4,6 +4,9 @@
 //! over unread, and the API server spends a fraction of the time on writing them.
 
 mod numbers;
+mod replica;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::sync::Arc;
@@ -11,13 +14,16 @@ use std::sync::Arc;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use serde::de::IgnoredAny;
 
-use self::wire::{Merge, Outcome, Value, read};
+use self::{
+    replica::Gist,
+    wire::{Merge, Outcome, Value, read},
+};
 use super::{
     Decoded, Decoder, Defect, ListError,
     fields::{Outline, Text},
     pod,
 };
-use crate::{Object, v1::Kind};
+use crate::{Object, Pod, v1::Kind};
 
 const MAGIC: &[u8] = b"k8s\0";
 /// The field of the envelope that holds the list, and the fields of the list.
@@ -43,6 +49,10 @@ pub struct PodListReader {
     buffer: Vec<u8>,
     place: Place,
     resource_version: String,
+    /// The last pod that was decoded in full.
+    model: Option<(Gist, Arc<Pod>)>,
+    /// Kept for its allocation.
+    gist: Gist,
 }
 
 impl PodListReader {
@@ -110,7 +120,7 @@ impl PodListReader {
                         let reader = &mut *self;
                         read!(value => reader { 2 resource_version })?;
                     }
-                    Some((ITEM, value)) => found(decode(value, decoder)?),
+                    Some((ITEM, value)) => found(self.item(value, decoder)?),
                     Some(_) => {}
                     None => return Ok(None),
                 }
@@ -119,45 +129,34 @@ impl PodListReader {
         };
         Ok(Some(rest))
     }
+
+    fn item(&mut self, item: Value<'_>, decoder: &mut Decoder) -> Outcome<Decoded> {
+        let (pod, defect) = match (self.gist.extract(item), &self.model) {
+            (Ok(own), Some((gist, model))) if *gist == self.gist => {
+                (Arc::new(own.as_replica_of(model, &mut decoder.interners)), None)
+            }
+            (own, _) => {
+                let (pod, defect) = decode(item, decoder)?;
+                if own.is_ok() && defect.is_none() {
+                    let spare = self.model.replace((std::mem::take(&mut self.gist), pod.clone()));
+                    self.gist = spare.map(|(gist, _)| gist).unwrap_or_default();
+                }
+                (pod, defect)
+            }
+        };
+        if pod.name.is_empty() {
+            return Err("an item is not a pod".into());
+        }
+        Ok(Decoded { object: Some(Object::Pod(pod)), defect })
+    }
 }
 
-fn decode(item: Value<'_>, decoder: &mut Decoder) -> Outcome<Decoded> {
+fn decode(item: Value<'_>, decoder: &mut Decoder) -> Outcome<(Arc<Pod>, Option<Defect>)> {
     let mut whole = Outline::default();
-    let (pod, defect) = match whole.merge(item) {
-        Ok(()) => (pod::convert(whole, &mut decoder.interners), None),
-        Err(fault) => {
-            let problem = fault.to_string();
-            let mut placed = Outline::<Text<'_>, IgnoredAny>::default();
-            placed.merge(item)?;
-            let defect = Defect::new(Kind::Pod, &placed.metadata.namespace, &placed.metadata.name, &problem, 0);
-            (pod::stand_in(&placed.metadata, &placed.spec, problem), Some(defect))
-        }
-    };
-    if pod.name.is_empty() {
-        return Err("an item is not a pod".into());
-    }
-    Ok(Decoded { object: Some(Object::Pod(Arc::new(pod))), defect })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(bytes: &[u8]) -> Result<String, String> {
-        let mut reader = PodListReader::default();
-        reader.feed(bytes, &mut Decoder::default(), drop).and_then(|()| reader.finish()).map_err(|error| error.problem)
-    }
-
-    #[test]
-    fn only_a_list_of_pods_passes_for_one() {
-        assert_eq!(read(b"k8s\0\x12\x05\x0a\x03\x12\x017"), Ok("7".into()));
-        for (bytes, problem) in [
-            (&b"{\"items\": []}"[..], "the answer is not Kubernetes protobuf"),
-            (b"k8s\0\x12\x00", "the answer is not a list"),
-            (b"k8s\0\x12\x02\x12\x00", "an item is not a pod"),
-            (b"k8s\0\x12\x04\x0a\x03\x12\x017", "a field overruns the list"),
-        ] {
-            assert_eq!(read(bytes), Err(problem.into()));
-        }
-    }
+    let Err(fault) = whole.merge(item) else { return Ok((pod::convert(whole, &mut decoder.interners).into(), None)) };
+    let problem = fault.to_string();
+    let mut placed = Outline::<Text<'_>, IgnoredAny>::default();
+    placed.merge(item)?;
+    let defect = Defect::new(Kind::Pod, &placed.metadata.namespace, &placed.metadata.name, &problem, 0);
+    Ok((pod::stand_in(&placed.metadata, &placed.spec, problem).into(), Some(defect)))
 }

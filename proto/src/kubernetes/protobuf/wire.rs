@@ -1,5 +1,7 @@
 //! Reads protobuf into the same borrowing field types that JSON is read into.
 
+use std::borrow::Cow;
+
 use prost::encoding::{WireType, decode_key, decode_varint};
 
 use crate::{
@@ -47,8 +49,14 @@ impl<'a> Value<'a> {
         if let Self::Number(number) = self { Ok(number) } else { Err("expected a number".into()) }
     }
 
-    fn bytes(self) -> Outcome<&'a [u8]> {
+    pub(super) fn bytes(self) -> Outcome<&'a [u8]> {
         if let Self::Bytes(bytes) = self { Ok(bytes) } else { Err("expected a string or a message".into()) }
+    }
+
+    fn text(self) -> Outcome<Cow<'a, str>> {
+        // The strict check is several times as quick as the lossy one.
+        let bytes = self.bytes()?;
+        Ok(str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed))
     }
 
     /// Takes this for a message, and passes on each of its fields with the field's number.
@@ -63,8 +71,19 @@ impl<'a> Value<'a> {
 }
 
 /// Takes one field off the front. `None` if it is malformed or cut short.
-#[inline]
+#[inline(always)]
 pub(super) fn field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
+    match **bytes {
+        // Nearly all of a pod's fields have a number below 16, and are short strings or messages.
+        [key @ 8..0x80, length @ ..0x80, ref rest @ ..] if key & 7 == WireType::LengthDelimited as u8 => {
+            *bytes = rest;
+            Some((u32::from(key >> 3), Value::Bytes(bytes.split_off(..length.into())?)))
+        }
+        _ => any_field(bytes),
+    }
+}
+
+fn any_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
     let (number, wire_type) = decode_key(bytes).ok()?;
     let length = match wire_type {
         WireType::Varint => return Some((number, Value::Number(decode_varint(bytes).ok()?))),
@@ -109,7 +128,8 @@ macro_rules! messages {
         }
     )*};
 }
-pub(super) use {messages, read};
+pub(super) use messages;
+pub(super) use read;
 
 /// Declares how values that are not messages are read.
 macro_rules! scalars {
@@ -126,8 +146,8 @@ macro_rules! scalars {
 scalars! {
     bool: |value| value.number()? != 0;
     i32: |value| value.number()? as i32;
-    Text<'a>: |value| Text(String::from_utf8_lossy(value.bytes()?));
-    String: |value| String::from_utf8_lossy(value.bytes()?).into();
+    Text<'a>: |value| Text(value.text()?);
+    String: |value| value.text()?.into();
     serde::de::IgnoredAny: |_value| serde::de::IgnoredAny;
 }
 

@@ -1,0 +1,95 @@
+use super::*;
+
+fn read(bytes: &[u8]) -> Result<String, String> {
+    let mut reader = PodListReader::default();
+    reader.feed(bytes, &mut Decoder::default(), drop).and_then(|()| reader.finish()).map_err(|error| error.problem)
+}
+
+#[test]
+fn only_a_list_of_pods_passes_for_one() {
+    assert_eq!(read(b"k8s\0\x12\x05\x0a\x03\x12\x017"), Ok("7".into()));
+    for (bytes, problem) in [
+        (&b"{\"items\": []}"[..], "the answer is not Kubernetes protobuf"),
+        (b"k8s\0\x12\x00", "the answer is not a list"),
+        (b"k8s\0\x12\x02\x12\x00", "an item is not a pod"),
+        (b"k8s\0\x12\x04\x0a\x03\x12\x017", "a field overruns the list"),
+    ] {
+        assert_eq!(read(bytes), Err(problem.into()));
+    }
+}
+
+fn message(number: u32, parts: &[&[u8]]) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    prost::encoding::bytes::encode(number, &parts.concat(), &mut encoded);
+    encoded
+}
+
+fn text(number: u32, text: &str) -> Vec<u8> {
+    message(number, &[text.as_bytes()])
+}
+
+/// The content of a list's item, with everything that a real replica has to itself.
+fn replica(n: u8) -> Vec<u8> {
+    let own = |number, prefix: &str| text(number, &format!("{prefix}{n}"));
+    let time = |number| message(number, &[&[8, n]]);
+    let cpu = message(2, &[&text(1, "cpu"), &message(2, &[&text(1, "250m")])]);
+    let metadata = [
+        own(1, "web-"),
+        text(3, "shop"),
+        own(5, "uid-"),
+        own(6, ""),
+        time(8),
+        message(11, &[&text(1, "app"), &text(2, "web")]),
+        message(12, &[&text(1, "cni.example/address"), &own(2, "10.0.0.")]),
+        message(12, &[&text(1, "reseat.io/note"), &text(2, "yes")]),
+        message(13, &[&text(1, "ReplicaSet"), &text(3, "web"), &[0x30, 1]]),
+        message(17, &[&time(4)]),
+    ];
+    let mount = |number| message(number, &[&own(1, "token-")]);
+    let spec = [
+        message(1, &[&own(1, "token-"), &message(2, &[&message(26, &[])])]),
+        message(1, &[&text(1, "scratch"), &message(2, &[&message(2, &[])])]),
+        message(1, &[&text(1, "data"), &message(2, &[&message(10, &[&text(1, "claim")])])]),
+        message(2, &[&text(1, "main"), &message(8, &[&cpu]), &mount(9), &text(24, "Always")]),
+        own(10, "node-"),
+        message(22, &[&text(1, "spot")]),
+    ];
+    let state =
+        |state: &[u8]| message(8, &[&text(1, "main"), &message(2, &[state]), &[0x28, 3], &own(8, "id-"), &mount(12)]);
+    let status = [
+        text(1, "Running"),
+        message(2, &[&text(1, "Ready"), &text(2, "True"), &time(4)]),
+        own(6, "10.0.0."),
+        time(7),
+        state(&message(2, &[&time(1)])),
+        state(&message(1, &[&text(1, "CrashLoopBackOff")])),
+    ];
+    [message(1, &[&metadata.concat()]), message(2, &[&spec.concat()]), message(3, &[&status.concat()])].concat()
+}
+
+fn last_of(items: &[&[u8]]) -> Option<Option<Object>> {
+    let (mut reader, mut decoder) = (PodListReader::default(), Decoder::default());
+    items.iter().map(|item| Some(reader.item(Value::Bytes(item), &mut decoder).ok()?.object)).fold(None, |_, last| last)
+}
+
+#[test]
+fn replicas_have_one_gist() {
+    let gists = [1, 2].map(|n| {
+        let mut gist = Gist::default();
+        gist.extract(Value::Bytes(&replica(n))).unwrap();
+        gist
+    });
+    assert_eq!(gists[0], gists[1]);
+    assert!(matches!(last_of(&[&replica(1), &replica(2)]), Some(Some(Object::Pod(pod))) if *pod.node == *"node-2"));
+}
+
+#[test]
+fn no_change_to_a_pod_hides_behind_its_neighbour() {
+    let (first, second) = (replica(1), replica(2));
+    for (at, bit) in (0..second.len()).flat_map(|at| (0..8).map(move |bit| (at, bit))) {
+        let mut changed = second.clone();
+        changed[at] ^= 1 << bit;
+        assert_eq!(last_of(&[&first, &changed]), last_of(&[&changed]), "bit {bit} of byte {at}");
+        assert_eq!(last_of(&[&changed, &first]), last_of(&[&first]), "bit {bit} of byte {at}");
+    }
+}
