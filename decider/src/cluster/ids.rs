@@ -7,7 +7,7 @@ use fixedbitset::FixedBitSet;
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident)*) => {$(
         $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub(crate) struct $name(u32);
 
         impl $name {
@@ -95,9 +95,16 @@ impl NodeSet {
         self.0.ones().map(NodeId::new)
     }
 
+    /// Several times as quick as collecting [`Self::iter`].
     pub(crate) fn to_vec(&self) -> Vec<NodeId> {
         let mut nodes = Vec::with_capacity(self.len());
-        nodes.extend(self.iter());
+        for (mut word, first) in self.0.as_slice().iter().copied().zip((0..).step_by(usize::BITS as usize)) {
+            nodes.extend((0..word.count_ones()).map(|_| {
+                let lowest = word.trailing_zeros();
+                word &= word - 1;
+                NodeId(first + lowest)
+            }));
+        }
         nodes
     }
 

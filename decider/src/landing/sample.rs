@@ -6,8 +6,6 @@
 //! certain either, and parallel workers leave gaps in the row, so the sample is also taken for a
 //! random one.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
-
 use foldhash::HashMap;
 use reseat_proto::v1::Node;
 
@@ -50,15 +48,9 @@ impl Orders {
         let mut positions = vec![u32::MAX; self.nodes];
         feasible.iter().zip(0..).for_each(|(&node, at)| positions[node] = at);
         let rows = self.lists.iter().map(|list| {
-            let (mut row, mut length) = (vec![0; self.nodes + self.quota], 0);
-            // Without a branch, which could not be predicted.
-            for &node in list {
-                row[length] = positions[node];
-                length += usize::from(positions[node] != u32::MAX);
-            }
+            let mut row = sieve(list.iter().map(|&node| (positions[node], positions[node] != u32::MAX)));
             // The search wraps around, so the last block is filled from the first.
-            row.truncate(length);
-            row.extend_from_within(..length.next_multiple_of(self.quota / 2) - length);
+            row.extend_from_within(..row.len().next_multiple_of(self.quota / 2) - row.len());
             row
         });
         let enough = (RISK.ln() / (left_out as f64 / feasible.len() as f64).ln()).ceil() as usize;
@@ -69,15 +61,7 @@ impl Orders {
 impl Samples {
     /// Given a value for each feasible node: one that a sample's best reaches, but for [`RISK`].
     pub(super) fn assured(&self, values: &[i32]) -> i32 {
-        let (first, rest) = values.split_at(self.enough);
-        let mut best: BinaryHeap<_> = first.iter().copied().map(Reverse).collect();
-        let mut assured = best.peek().map_or(i32::MIN, |least| least.0);
-        for &value in rest {
-            if value > assured {
-                best.peek_mut().into_iter().for_each(|mut least| least.0 = value);
-                assured = best.peek().map_or(assured, |least| least.0);
-            }
-        }
+        let mut assured = nth_highest(values, self.enough);
         for block in self.rows.iter().flat_map(|row| row.chunks(self.size / 2)) {
             let block = block.iter().map(|&at| values[at as usize]);
             if block.clone().all(|value| value < assured) {
@@ -86,6 +70,34 @@ impl Samples {
         }
         assured
     }
+}
+
+/// The items that are marked to be kept. A filter would branch on each, unpredictably.
+pub(super) fn sieve<T: Copy + Default>(items: impl ExactSizeIterator<Item = (T, bool)>) -> Vec<T> {
+    let (mut kept, mut length) = (vec![T::default(); items.len()], 0);
+    for (item, keep) in items {
+        kept[length] = item;
+        length += usize::from(keep);
+    }
+    kept.truncate(length);
+    kept
+}
+
+pub(super) fn extremes(values: &[i32]) -> (i32, i32) {
+    values.iter().fold((i32::MAX, i32::MIN), |(least, most), &value| (least.min(value), most.max(value)))
+}
+
+/// By bisection, since scores span a short range and counting takes many values at a step.
+fn nth_highest(values: &[i32], n: usize) -> i32 {
+    let (mut low, mut high) = extremes(values);
+    while low < high {
+        let middle = low.midpoint(high).max(low + 1);
+        match values.iter().map(|&value| u32::from(value >= middle)).sum::<u32>() as usize >= n {
+            true => low = middle,
+            false => high = middle - 1,
+        }
+    }
+    low
 }
 
 /// One node of each zone in turn, with the zones in the order of their first node.

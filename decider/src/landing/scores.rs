@@ -4,7 +4,10 @@
 //! A score is scaled over the nodes that are scored. In a sample that lacks a score's extremes its
 //! small differences count for more, so there each node has a least and a most that it may total.
 
-use super::{Scheduler, World, sample::Samples};
+use super::{
+    Scheduler, World,
+    sample::{Samples, extremes, sieve},
+};
 use crate::cluster::{NodeId, PodView, Working};
 
 /// The scores that are scaled.
@@ -50,8 +53,7 @@ struct Score {
 impl Score {
     /// `None` if it sets no node apart.
     fn new(plugin: Plugin, raws: Vec<i32>) -> Option<Self> {
-        let (mut least, most) =
-            raws.iter().fold((i32::MAX, i32::MIN), |(least, most), &raw| (least.min(raw), most.max(raw)));
+        let (mut least, most) = extremes(&raws);
         let (is_telling, leaves_some_out) = (least < most, plugin == Plugin::Spread && least < 0);
         if leaves_some_out {
             least = raws.iter().copied().filter(|&raw| raw >= 0).min().unwrap_or(0);
@@ -116,8 +118,10 @@ impl<'a> Scheduler<'a> {
         let top = totals.iter().copied().max().unwrap_or(0);
         let first = totals.iter().position(|&total| total == top).unwrap_or(0);
         let bar = samples.map_or(top, |samples| allow_for_sampling(&samples, &scores, &mut totals));
-        let others = (0..totals.len()).filter(|&at| totals[at] >= bar && at != first);
-        [first].into_iter().chain(others).map(|at| feasible[at]).collect()
+        totals[first] = i32::MIN;
+        let mut nodes = sieve(feasible.iter().zip(totals).map(|(&node, total)| (node, total >= bar)));
+        nodes.insert(0, feasible[first]);
+        nodes
     }
 }
 

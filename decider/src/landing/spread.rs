@@ -201,28 +201,29 @@ impl<'a> Scheduler<'a> {
             let (keyed, spreads) = self.spreads(working, pod, false);
             (keyed, spreads.into_iter().map(|(_, spread)| spread).collect())
         };
-        let are_all_keyed = keyed.is_full();
+        if spreads.is_empty() {
+            return None;
+        }
         let mut counted = Cow::Borrowed(feasible);
-        if !are_all_keyed {
+        if !keyed.is_full() {
             counted.to_mut().retain(|&node| keyed.contains(node));
         }
-        let costs = spreads.iter().map(|spread| {
+        let base = |spread: &Spread<'_>| (spread.max_skew - 1).max(0) as f64;
+        // By node, and with a half for rounding.
+        let mut sums = vec![0.5 + spreads.iter().map(base).sum::<f64>(); working.cluster.nodes.len()];
+        for spread @ Spread { topology, counts, .. } in &spreads {
             let domains = match spread.key {
                 HOSTNAME => counted.len() * scored / feasible.len(),
-                _ => spread.topology.count_among(&counted),
+                _ => topology.count_among(&counted),
             };
-            let (weight, base) = ((domains as f64 + 2.0).ln(), (spread.max_skew - 1).max(0) as f64);
-            let cost = move |domain: DomainId| f64::from(spread.counts[domain]) * weight + base;
+            let weight = (domains as f64 + 2.0).ln();
+            for (&count, nodes) in counts.iter().zip(&topology.members).filter(|&(&count, _)| count != 0) {
+                nodes.iter().for_each(|&node| sums[node] += f64::from(count) * weight);
+            }
             // A node that lacks the key of a default constraint scores 0 for it.
-            feasible.iter().map(move |&node| spread.topology.domain(node).map_or(0.0, cost))
-        });
-        let mut sums = Vec::new();
-        for costs in costs {
-            sums.resize(feasible.len(), 0.5);
-            sums.iter_mut().zip(costs).for_each(|(sum, cost)| *sum += cost);
+            topology.labelled.clone().inverted().iter().for_each(|node| sums[node] -= base(spread));
         }
-        let raws = sums.iter().zip(feasible);
-        let raws = raws.map(|(&sum, &node)| if are_all_keyed || keyed.contains(node) { sum as i32 } else { -1 });
-        (!spreads.is_empty()).then(|| raws.collect())
+        keyed.inverted().iter().for_each(|node| sums[node] = -1.0);
+        Some(feasible.iter().map(|&node| sums[node] as i32).collect())
     }
 }

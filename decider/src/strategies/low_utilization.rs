@@ -1,5 +1,7 @@
 //! Offers pods from nodes above their target, while nodes below their threshold have room.
 
+use std::borrow::Cow;
+
 use foldhash::HashMap;
 use reseat_proto::{
     Pod,
@@ -210,9 +212,8 @@ impl<'a> Pass<'_, 'a> {
     fn overloads(&self, working: &Working<'a>, node: NodeId, amounts: &[i64]) -> Option<String> {
         let Scale { resources, high, .. } = &self.scale;
         // The scheduler may also pick a node that this profile does not select.
-        let outside =
-            (!self.usages.contains_key(&node)).then(|| self.args.source.of_node(working, node, resources)).flatten();
-        let Some(usage) = self.usages.get(&node).or(outside.as_ref()) else {
+        let outside = || self.args.source.of_node(working, node, resources).map(Cow::Owned);
+        let Some(usage) = self.usages.get(&node).map(Cow::Borrowed).or_else(outside) else {
             return Some("whose usage is not known".into());
         };
         (0..high.len()).find_map(|at| {
