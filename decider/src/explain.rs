@@ -78,9 +78,9 @@ fn of_pod<'a>(mut session: Session<'a>, pod: PodView<'a>) -> Result<ExplainRespo
         let left_out = profile.steps.iter().filter(|step| !step.strategy.selects(&pod));
         standing.extend(left_out.map(|step| format!("{}: its arguments leave the pod out", step.plugin.name)));
     }
-    session.subject = Some((pod.id, Vec::new()));
+    session.subject = Some((pod.id, Default::default()));
     session.run()?;
-    let notes = session.subject.take().map(|(_, notes)| notes).unwrap_or_default();
+    let notes = session.subject.take().map(|(_, notes)| notes.take()).unwrap_or_default();
     let otherwise = what_if(&mut session, pod);
 
     let is_it = |other: &Option<PodRef>| {

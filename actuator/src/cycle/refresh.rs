@@ -14,6 +14,7 @@ impl Engine {
     pub(super) fn adopt_policy(&mut self) {
         (self.conduct, self.needs) = (self.file.policy.conduct(), self.file.policy.needs(false));
         self.mirror.watch(&self.needs);
+        self.ledger.count_for(&self.file.policy);
         self.metrics.policy.reset();
         self.metrics.policy.with_label_values(&[self.file.policy.hash()]).set(1);
     }

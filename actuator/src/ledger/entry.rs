@@ -170,13 +170,18 @@ impl Entry {
     }
 
     pub(crate) fn charge(&self) -> Charge {
+        self.charge_counted(self.counted())
+    }
+
+    /// Its charge as a tally has it from when [`Self::counted`] gave this.
+    pub(super) fn charge_counted(&self, counted: Option<Time>) -> Charge {
         Charge {
             uid: self.uid.clone(),
             namespace: self.namespace.clone(),
             node: self.node.clone(),
             workload: self.workload.clone(),
-            at: self.at.millis(),
-            in_flight: self.stage.is_in_flight(),
+            at: counted.unwrap_or(self.at).millis(),
+            in_flight: counted.is_none(),
             this_interval: self.this_interval,
             background: self.background,
             paced: self.paced,

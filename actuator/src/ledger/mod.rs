@@ -3,26 +3,30 @@
 //! An eviction is reserved before it is sent, and refunded only when it is certain to have had
 //! no effect. So the limits hold whatever becomes of a request or of this process.
 
+mod cooldowns;
 mod entry;
 mod holds;
+mod index;
 mod moves;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+pub(crate) use cooldowns::Cooldown;
 pub(crate) use entry::{Entry, Sight, Stage};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 pub(crate) use holds::Holds;
 pub(crate) use moves::{Judgement, Landed, Move};
-use reseat_decider::{Conduct, Tally};
+use reseat_decider::{Conduct, Policy, Tally};
 use reseat_proto::{
     Pod, Time,
-    v1::{self, Charge, Fate, History},
+    v1::{Fate, History},
 };
-use serde::{Deserialize, Serialize};
+
+use self::{cooldowns::Cooldowns, index::Index};
 
 /// Unique within one ledger, and in order of reservation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,25 +41,14 @@ pub(crate) enum News {
     Replaced,
 }
 
-/// Keeps a strategy off a workload. This is the stored form too.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Cooldown {
-    workload: String,
-    strategy: String,
-    until: Time,
-}
-
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
     /// Boxed, since a tree that is filled in order leaves half of its slots empty.
     entries: BTreeMap<EntryId, Box<Entry>>,
     next: u64,
     tally: Tally,
-    /// The entries that are open, by UID and by workload.
-    by_pod: HashMap<String, EntryId>,
-    by_workload: HashMap<String, BTreeSet<EntryId>>,
-    /// By workload and strategy. `None` lasts until the next interval.
-    cooldowns: BTreeMap<(String, String), Option<Time>>,
+    open: Index,
+    cooldowns: Cooldowns,
     /// The pods that have replaced those evicted in this interval.
     replacements: HashSet<String>,
     pub(crate) holds: Holds,
@@ -81,12 +74,12 @@ impl Ledger {
 
     /// The eviction of this pod that has not ended.
     pub(crate) fn of_pod(&self, uid: &str) -> Option<&Entry> {
-        self.get(*self.by_pod.get(uid)?)
+        self.get(*self.open.by_pod.get(uid)?)
     }
 
     /// A workload's evictions that have not ended.
     pub(crate) fn departures(&self, workload: &str) -> impl Iterator<Item = &Entry> + use<'_> {
-        self.by_workload.get(workload).into_iter().flatten().map(|id| &*self.entries[id])
+        self.open.by_workload.get(workload).into_iter().flatten().map(|id| &*self.entries[id])
     }
 
     pub(crate) fn tally(&self) -> &Tally {
@@ -107,8 +100,7 @@ impl Ledger {
         let id = EntryId(self.next);
         self.tally.add(&entry.charge());
         if entry.is_open() {
-            self.by_pod.insert(entry.uid.clone(), id);
-            self.by_workload.entry(entry.workload.clone()).or_default().insert(id);
+            self.open.add(id, &entry);
         }
         self.entries.insert(id, Box::new(entry));
         id
@@ -118,17 +110,8 @@ impl Ledger {
     pub(crate) fn refund(&mut self, id: EntryId) {
         let Some(entry) = self.entries.remove(&id) else { return };
         self.tally.remove(&entry.charge());
-        self.unindex(id, &entry);
+        self.open.remove(id, &entry);
         self.revision += 1;
-    }
-
-    fn unindex(&mut self, id: EntryId, entry: &Entry) {
-        if self.by_pod.get(&entry.uid) == Some(&id) {
-            self.by_pod.remove(&entry.uid);
-        }
-        if self.by_workload.get_mut(&entry.workload).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
-            self.by_workload.remove(&entry.workload);
-        }
     }
 
     /// Runs `check` on the ledger as it would be without this reservation.
@@ -142,63 +125,46 @@ impl Ledger {
 
     /// The one way that an entry changes: whatever follows from the change is drawn at once.
     fn update(&mut self, id: EntryId, now: Time, change: impl FnOnce(&mut Entry) -> Option<Fate>) {
-        let Some(mut entry) = self.entries.remove(&id) else { return };
+        let Some(entry) = self.entries.get_mut(&id) else { return };
         let counted = entry.counted();
         let was_ready = entry.watched.as_ref().is_some_and(|watched| watched.ready);
-        let mut next = change(&mut entry).or_else(|| entry.see(entry.sight));
+        let mut next = change(entry).or_else(|| entry.see(entry.sight));
         while let Some(fate) = next {
             if matches!(fate, Fate::Cancelled | Fate::Expired | Fate::Overdue) {
                 self.holds.wait(&entry.uid, None);
             } else if fate == Fate::Completed && entry.strategy.is_empty() {
                 entry.stage = Stage::Ended;
             }
-            self.news.push((Entry::clone(&entry), News::Fate(fate)));
+            self.news.push((Entry::clone(entry), News::Fate(fate)));
             next = entry.see(entry.sight);
         }
 
         if entry.stage == Stage::Evicted {
             if let Some(judgement) = entry.watched.as_mut().and_then(|watched| watched.judge(&entry.node, now)) {
                 if !judgement.helped {
-                    self.cool(
-                        entry.workload.clone(),
-                        entry.strategy.clone(),
-                        judgement.cooldown.map(|length| now + length),
-                    );
+                    let until = judgement.cooldown.map(|length| now + length);
+                    self.cooldowns.start(entry.workload.clone(), entry.strategy.clone(), until);
                 }
-                self.news.push((Entry::clone(&entry), News::Judged(judgement)));
+                self.news.push((Entry::clone(entry), News::Judged(judgement)));
             }
             if !was_ready && entry.watched.as_ref().is_some_and(|watched| watched.ready) {
-                self.news.push((Entry::clone(&entry), News::Replaced));
+                self.news.push((Entry::clone(entry), News::Replaced));
             }
             if !entry.is_awaited() {
                 entry.stage = Stage::Ended;
             }
         }
-        if entry.counted() != counted {
-            let charge = entry.charge();
-            self.tally.remove(&Charge {
-                in_flight: counted.is_none(),
-                at: counted.map_or(0, Time::millis),
-                ..charge.clone()
-            });
-            self.tally.add(&charge);
-        }
-        if !entry.is_open() {
-            entry.watched = None;
-            self.unindex(id, &entry);
-        }
-        // Someone else's background eviction counts only while it lasts.
-        let has_lapsed = !entry.is_open() && entry.strategy.is_empty();
-        self.entries.insert(id, entry);
         self.revision += 1;
-        if has_lapsed {
-            self.refund(id);
+        if entry.counted() != counted {
+            self.tally.remove(&entry.charge_counted(counted));
+            self.tally.add(&entry.charge());
         }
-    }
-
-    fn cool(&mut self, workload: String, strategy: String, until: Option<Time>) {
-        let cooling = self.cooldowns.entry((workload, strategy)).or_default();
-        *cooling = until.max(*cooling);
+        if entry.is_open() {
+            return;
+        }
+        entry.watched = None;
+        // Someone else's background eviction counts only while it lasts.
+        if entry.strategy.is_empty() { self.refund(id) } else { self.open.remove(id, entry) }
     }
 
     /// Moves an eviction on by its request: to `Sending`, or to what the answer says. One that
@@ -241,7 +207,7 @@ impl Ledger {
 
     /// Takes in one pod as it is now, and adopts a background eviction that is not known yet.
     pub(crate) fn see(&mut self, uid: &str, pod: Option<&Pod>, now: Time) {
-        match self.by_pod.get(uid).map(|&id| (id, &self.entries[&id])) {
+        match self.open.by_pod.get(uid).map(|&id| (id, &self.entries[&id])) {
             Some((id, entry)) => {
                 let sight = Sight::of(pod, entry.background);
                 // A restored entry has seen nothing yet, which these two stages take for news.
@@ -267,7 +233,8 @@ impl Ledger {
 
     /// Follows `pod` if it replaces an evicted one, or if it `may_replace` one that has no replacement yet.
     fn pair(&mut self, pod: &Pod, may_replace: impl Fn(&Entry) -> bool, now: Time) {
-        let Some(ids) = (!self.by_workload.is_empty()).then(|| self.by_workload.get(&pod.workload().id())).flatten()
+        let Some(ids) =
+            (!self.open.by_workload.is_empty()).then(|| self.open.by_workload.get(&pod.workload().id())).flatten()
         else {
             return;
         };
@@ -297,7 +264,7 @@ impl Ledger {
 
     /// Catches up with pods whose changes were not seen, as after a restart.
     pub(crate) fn reconcile<'p>(&mut self, pods: impl Iterator<Item = &'p Pod>, now: Time) {
-        let mut unseen: HashSet<String> = self.by_pod.keys().cloned().collect();
+        let mut unseen: HashSet<String> = self.open.by_pod.keys().cloned().collect();
         let earliest =
             self.entries.values().filter(|entry| entry.watched.is_some()).map(|entry| entry.asked.seconds()).min();
         let mut recent = Vec::new();
@@ -356,19 +323,23 @@ impl Ledger {
                 });
             }
         }
-        let cooling = self.cooldowns.len();
-        self.cooldowns.retain(|_, until| until.is_none_or(|until| now < until));
-        self.revision += u64::from(self.cooldowns.len() < cooling);
+        self.revision += u64::from(self.cooldowns.expire(now));
+    }
+
+    /// Counts afresh, for the limits that this policy has.
+    pub(crate) fn count_for(&mut self, policy: &Policy) {
+        self.tally = Tally::for_policy(policy);
+        self.entries.values().for_each(|entry| self.tally.add(&entry.charge()));
     }
 
     /// Resets `maxNoOfPodsToEvict*`. What is not sent yet counts in the new interval.
     pub(crate) fn start_interval(&mut self) {
-        self.tally = Tally::default();
+        self.tally.clear();
         for entry in self.entries.values_mut() {
             entry.this_interval = matches!(entry.stage, Stage::Queued | Stage::Sending);
             self.tally.add(&entry.charge());
         }
-        self.cooldowns.retain(|_, until| until.is_some());
+        self.cooldowns.start_interval();
         self.replacements.clear();
         self.holds.start_interval();
     }
@@ -378,15 +349,10 @@ impl Ledger {
     pub(crate) fn history(&self, held_at: Time, spare_replacements: bool) -> History {
         let overdue = self.entries.values().filter(|entry| entry.stage == Stage::Overdue).map(|entry| &entry.uid);
         let spared = self.replacements.iter().filter(|_| spare_replacements);
-        let cooldowns = self.cooldowns.iter().map(|((workload, strategy), until)| v1::Cooldown {
-            workload: workload.clone(),
-            strategy: strategy.clone(),
-            until: until.map_or(i64::MAX, Time::millis),
-        });
         History {
             charges: self.entries.values().map(|entry| entry.charge()).collect(),
             backing_off: self.holds.active(held_at).chain(overdue).chain(spared).cloned().collect(),
-            cooldowns: cooldowns.collect(),
+            cooldowns: self.cooldowns.for_decider(),
             paused: None,
             ignore_background: self.ignores_background,
         }
@@ -396,10 +362,7 @@ impl Ledger {
     pub(crate) fn export(&self, conduct: &Conduct, now: Time) -> (Vec<&Entry>, Vec<Cooldown>) {
         let matters =
             |entry: &&Entry| entry.stage != Stage::Queued && (entry.is_open() || now.since(entry.at) < conduct.memory);
-        let cooldowns = self.cooldowns.iter().filter_map(|((workload, strategy), until)| {
-            Some(Cooldown { workload: workload.clone(), strategy: strategy.clone(), until: (*until)? })
-        });
-        (self.entries().map(|(_, entry)| entry).filter(matters).collect(), cooldowns.collect())
+        (self.entries().map(|(_, entry)| entry).filter(matters).collect(), self.cooldowns.export())
     }
 
     /// Takes over what another process has stored. Follow it with [`Self::reconcile`].
@@ -410,7 +373,7 @@ impl Ledger {
                 // It may have waited in the queue after it was written down.
                 (entry.stage, entry.at) = (Stage::Unknown, (entry.at + crate::evict::MAX_WAIT).min(now).max(entry.at));
             }
-            match self.by_pod.get(&entry.uid).copied().filter(|_| entry.is_open()) {
+            match self.open.by_pod.get(&entry.uid).copied().filter(|_| entry.is_open()) {
                 // The stored entry knows more than one that was adopted from annotations.
                 Some(id) if self.entries[&id].strategy.is_empty() => self.refund(id),
                 Some(_) if entry.strategy.is_empty() => continue,
@@ -421,8 +384,6 @@ impl Ledger {
             }
             self.reserve(entry);
         }
-        cooldowns
-            .into_iter()
-            .for_each(|Cooldown { workload, strategy, until }| self.cool(workload, strategy, Some(until)));
+        self.cooldowns.import(cooldowns);
     }
 }

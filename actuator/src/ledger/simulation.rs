@@ -1,11 +1,12 @@
 //! Random interleavings of answers, watch events, timeouts and restarts, on a clock that moves
 //! only when told to. A model of the cluster keeps its own count of what really happened.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use reseat_decider::{Facts, Policy, Replicas};
-use reseat_proto::v1::{Claim, Labels, Motive, Node};
 
 use super::{tests::*, *};
 use crate::state::{Stored, encode};
@@ -57,36 +58,6 @@ fn steps() -> impl Strategy<Value = Step> {
         1 => Just(Step::Restart),
     ]
 }
-
-struct Plain(Node);
-
-impl Facts for Plain {
-    fn node(&self) -> Option<&Node> {
-        Some(&self.0)
-    }
-    fn namespace_labels(&self) -> Option<&Labels> {
-        None
-    }
-    fn claim(&self, _: &str) -> Option<&Claim> {
-        None
-    }
-    fn priority_class(&self, _: &str) -> Option<i32> {
-        None
-    }
-    fn has_budget(&self) -> bool {
-        false
-    }
-    fn pods_of_owner(&self, _: &str) -> usize {
-        0
-    }
-    fn replicas(&self) -> Replicas {
-        Replicas::default()
-    }
-    fn unready_nodes(&self) -> (usize, usize) {
-        (0, 1)
-    }
-}
-
 struct World<'p> {
     policy: &'p Policy,
     now: Time,
@@ -142,11 +113,8 @@ impl<'p> World<'p> {
         else {
             return;
         };
-        let motive = Motive { strategy: "Proposed".into(), ..Motive::default() };
-        let Ok(permit) = self.policy.vet(&motive, &pod, &Plain(Node::default()), self.ledger.tally(), self.now) else {
-            return;
-        };
-        let id = self.ledger.reserve(Entry { strategy: motive.strategy, ..Entry::new(&pod, permit.charge) });
+        let Ok(permit) = vet(&self.policy, &self.ledger, &pod, self.now) else { return };
+        let id = self.ledger.reserve(Entry { strategy: "Proposed".into(), ..Entry::new(&pod, permit.charge) });
         self.ledger.advance(id, Stage::Sending, self.now);
         self.take(Step::Store);
         if is_killed {
@@ -275,6 +243,6 @@ fn limits_hold_and_every_slot_is_freed_in_the_end() {
         (0..PODS).for_each(|pod| world.take(Step::Migrate { pod, completes: true }));
         [Step::Wait(700), Step::Interval, Step::Wait(4000), Step::Wait(1)].into_iter().for_each(|step| world.take(step));
         prop_assert_eq!(world.ledger.entries().map(|(_, entry)| entry).collect::<Vec<_>>(), Vec::<&Entry>::new());
-        prop_assert!(*world.ledger.tally() == Tally::default() && world.ledger.by_pod.is_empty() && world.ledger.by_workload.is_empty());
+        prop_assert!(*world.ledger.tally() == Tally::default() && world.ledger.open.by_pod.is_empty() && world.ledger.open.by_workload.is_empty());
     });
 }

@@ -1,7 +1,9 @@
 use std::{sync::Arc, time::Duration};
 
-use reseat_decider::Policy;
-use reseat_proto::v1::{Condition, Eviction, Label, Landing, Owner, Phase, PodState, Template};
+use reseat_decider::{Facts, Permit, Replicas};
+use reseat_proto::v1::{
+    Cause, Claim, Condition, Eviction, Label, Labels, Landing, Motive, Node, Obstacle, Owner, Phase, PodState, Template,
+};
 
 use super::*;
 
@@ -27,6 +29,40 @@ pub(super) fn vm(uid: &str, is_evacuating: bool) -> Pod {
 fn with_state(mut pod: Pod, state: PodState) -> Pod {
     pod.state = Arc::new(state);
     pod
+}
+
+struct Plain(Node);
+
+impl Facts for Plain {
+    fn node(&self) -> Option<&Node> {
+        Some(&self.0)
+    }
+    fn namespace_labels(&self) -> Option<&Labels> {
+        None
+    }
+    fn claim(&self, _: &str) -> Option<&Claim> {
+        None
+    }
+    fn priority_class(&self, _: &str) -> Option<i32> {
+        None
+    }
+    fn has_budget(&self) -> bool {
+        false
+    }
+    fn pods_of_owner(&self, _: &str) -> usize {
+        0
+    }
+    fn replicas(&self) -> Replicas {
+        Replicas::default()
+    }
+    fn unready_nodes(&self) -> (usize, usize) {
+        (0, 1)
+    }
+}
+
+pub(super) fn vet(policy: &Policy, ledger: &Ledger, pod: &Pod, now: Time) -> Result<Permit, Obstacle> {
+    let motive = Motive { strategy: "Proposed".into(), ..Motive::default() };
+    policy.vet(&motive, pod, &Plain(Node::default()), ledger.tally(), now)
 }
 
 fn conduct() -> Conduct {
@@ -173,4 +209,22 @@ fn a_returning_leader_follows_the_later_request_for_a_pod() {
     first.import(vec![second.get(new).unwrap().clone()], Vec::new(), later);
     let open: Vec<_> = first.entries.values().filter(|entry| entry.is_open()).map(|entry| entry.asked).collect();
     assert_eq!((open, in_flight(&first), first.of_pod("a").is_some()), (vec![later], 1, true));
+}
+
+#[test]
+fn a_limit_that_a_new_policy_brings_counts_earlier_evictions() {
+    let policy = |limit| Policy::parse(&format!("profiles: [{{}}]\n{limit}")).unwrap();
+    for (limit, cause) in [
+        ("maxNoOfPodsToEvictPerNode: 1", Cause::NodeLimit),
+        ("maxNoOfPodsToEvictPerNamespace: 1", Cause::NamespaceLimit),
+    ] {
+        let (mut ledger, loose, strict) = (Ledger::new(true), policy(""), policy(limit));
+        let obstacle =
+            |policy, ledger: &Ledger| vet(policy, ledger, &pod("b", "old", &[]), START).err().map(|it| it.cause());
+        ledger.count_for(&loose);
+        sending(&mut ledger, &pod("a", "old", &[]), None);
+        assert_eq!((obstacle(&loose, &ledger), obstacle(&strict, &ledger)), (None, Some(Cause::Unreadable)));
+        ledger.count_for(&strict);
+        assert_eq!(obstacle(&strict, &ledger), Some(cause));
+    }
 }

@@ -58,9 +58,23 @@ struct Spent {
 
 /// The evictions that count against limits.
 #[derive(Debug, Default, PartialEq)]
-pub struct Tally([HashMap<String, Spent>; 4]);
+pub struct Tally {
+    /// By scope, as is the next.
+    tables: [HashMap<String, Spent>; 4],
+    uncounted: [bool; 4],
+}
 
 impl Tally {
+    /// An empty one that counts only what this policy limits. A policy that limits more allows nothing on it.
+    pub fn for_policy(policy: &Policy) -> Self {
+        Self { uncounted: SCOPES.map(|scope| !is_limited(policy, scope)), ..Self::default() }
+    }
+
+    /// Forgets every eviction.
+    pub fn clear(&mut self) {
+        self.tables = Default::default();
+    }
+
     /// What an eviction of `pod` that starts at `now` counts as.
     pub fn charge_for(pod: &Pod, now: Time) -> Charge {
         Charge {
@@ -88,8 +102,9 @@ impl Tally {
 
     fn change(&mut self, charge: &Charge, adding: bool) {
         let by = if adding { 1 } else { -1 };
-        for (scope, key) in SCOPES.into_iter().filter_map(|scope| Some((scope, key(scope, charge)?))) {
-            let table = &mut self.0[scope as usize];
+        let counted = SCOPES.into_iter().filter(|&scope| !self.uncounted[scope as usize]);
+        for (scope, key) in counted.filter_map(|scope| Some((scope, key(scope, charge)?))) {
+            let table = &mut self.tables[scope as usize];
             let spent = match table.get_mut(key) {
                 Some(spent) => spent,
                 None => table.entry(key.into()).or_default(),
@@ -107,8 +122,10 @@ impl Tally {
     }
 
     pub(crate) fn admit(&self, policy: &Policy, profile: &Profile, charge: &Charge, now: Time) -> Gate {
+        let is_blind = SCOPES.into_iter().any(|scope| self.uncounted[scope as usize] && is_limited(policy, scope));
+        keep_if(is_blind, Cause::Unreadable, || "evictions were not counted for this policy's limits")?;
         let nothing = Spent::default();
-        let spent = |scope| key(scope, charge).map(|key| self.0[scope as usize].get(key).unwrap_or(&nothing));
+        let spent = |scope| key(scope, charge).map(|key| self.tables[scope as usize].get(key).unwrap_or(&nothing));
         for (scope, limit, cause, name) in [
             (Scope::Cluster, policy.max_total, Cause::TotalLimit, "Total"),
             (Scope::Node, policy.max_per_node, Cause::NodeLimit, "PerNode"),
@@ -148,6 +165,17 @@ impl Tally {
             })
         })
     }
+}
+
+fn is_limited(policy: &Policy, scope: Scope) -> bool {
+    let background = &policy.additions.background;
+    let is_capped = match scope {
+        Scope::Cluster => policy.max_total.is_some() || background.max_in_flight.is_some(),
+        Scope::Node => policy.max_per_node.is_some() || background.max_in_flight_per_node.is_some(),
+        Scope::Namespace => policy.max_per_namespace.is_some(),
+        Scope::Workload => policy.profiles.iter().any(|profile| profile.additions.pause_without_budget.is_some()),
+    };
+    is_capped || policy.additions.rate_limits.iter().any(|limit| limit.scope == scope)
 }
 
 /// An unscheduled pod has no node to count against.

@@ -151,9 +151,9 @@ impl<'p, 'a> Planner<'p, 'a> {
     }
 
     /// Says why the strategy has nothing against a pod, if that pod is being explained.
-    pub(crate) fn note(&mut self, pod: PodView<'a>, note: impl FnOnce() -> String) {
-        if let Some((_, notes)) = self.session.subject.as_mut().filter(|(subject, _)| *subject == pod.id) {
-            notes.push(format!("{}: {}", self.plugin.name, note()));
+    pub(crate) fn note(&self, pod: PodView<'a>, note: impl FnOnce() -> String) {
+        if let Some((_, notes)) = self.session.subject.as_ref().filter(|(subject, _)| *subject == pod.id) {
+            notes.borrow_mut().push(format!("{}: {}", self.plugin.name, note()));
         }
     }
 

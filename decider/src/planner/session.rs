@@ -1,6 +1,9 @@
 //! One plan in the making: what it starts from, the order of the strategies, and what it ends as.
 
-use std::{cell::OnceCell, time::Instant};
+use std::{
+    cell::{OnceCell, RefCell},
+    time::Instant,
+};
 
 use foldhash::{HashMap, HashSet};
 use reseat_proto::{
@@ -60,7 +63,7 @@ pub(crate) struct Session<'a> {
     pub(super) findings: Vec<NodeFinding>,
     warnings: Vec<String>,
     /// The pod that is being explained, and what strategies have said of it.
-    pub(crate) subject: Option<(PodId, Vec<String>)>,
+    pub(crate) subject: Option<(PodId, RefCell<Vec<String>>)>,
 }
 
 impl<'a> Session<'a> {
@@ -89,7 +92,7 @@ impl<'a> Session<'a> {
             context,
             observer,
             working: Working::new(cluster),
-            tally: Tally::default(),
+            tally: Tally::for_policy(policy),
             budgets: Budgets::new(cluster),
             scheduler: None,
             carry: Carry::decode(&context.carry),

@@ -41,10 +41,7 @@ impl Strategy for Restarts {
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let (threshold, mut offers) = (i64::from(self.pod_restart_threshold), Vec::new());
-        for &pod in &planner.cluster().pods {
-            if !planner.sees(pod) || !self.selects(&pod) {
-                continue;
-            }
+        for pod in planner.all_pods().filter(|pod| self.selects(pod)) {
             let containers = || shared::containers(pod.pod, self.including_init_containers, false);
             let restarts: i64 = containers().map(|container| i64::from(container.restarts)).sum();
             let is_in = |state: &String| {
