@@ -41,6 +41,11 @@ pub fn main() -> ExitCode {
     process::main()
 }
 
+/// kube and reqwest take their cryptography from the process. One that has some already keeps it.
+fn install_crypto() {
+    let _ = rustls::crypto::CryptoProvider::clone(&reseat_proto::transport::crypto()).install_default();
+}
+
 fn now() -> Time {
     jiff::Timestamp::now().into()
 }

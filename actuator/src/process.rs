@@ -56,10 +56,11 @@ pub(crate) fn main() -> ExitCode {
 }
 
 fn runtime(has_many_clusters: bool) -> std::io::Result<Runtime> {
-    // One cluster's work is one task and its requests. Handing those between threads costs more than it saves.
-    let mut builder = if has_many_clusters { Builder::new_multi_thread() } else { Builder::new_current_thread() };
-    // Waking for each packet costs more than handling it does, so packets are left to gather for a moment.
+    let mut builder = Builder::new_multi_thread();
     if !has_many_clusters {
+        // One cluster's work is one task and its requests. Handing those between threads costs more than it saves.
+        builder = Builder::new_current_thread();
+        // Waking for each packet costs more than handling it does, so packets are left to gather for a moment.
         builder.on_thread_park(|| std::thread::sleep(Duration::from_millis(1)));
     }
     // The allocator reuses the memory that a plan took only once the plan's thread has ended.

@@ -1,5 +1,14 @@
 //! `reseat apply`.
 
+use std::{collections::BTreeMap, io::Write, path::Path};
+
+use reseat_proto::{
+    Printable, Time,
+    v1::{self, Fate, PodRef, Refusal, actuator_client::ActuatorClient},
+};
+use serde::Deserialize;
+use serde_json::json;
+
 use crate::{
     Failure, Outcome,
     args::{ApplyArgs, Plain},
@@ -8,13 +17,6 @@ use crate::{
     report::FORMAT_VERSION,
     warn,
 };
-use reseat_proto::{
-    Printable, Time,
-    v1::{self, Fate, PodRef, Refusal, actuator_client::ActuatorClient},
-};
-use serde::Deserialize;
-use serde_json::json;
-use std::{collections::BTreeMap, io::Write, path::Path};
 
 /// What `apply` reads of a saved plan. A caller's own may have just `evictions`.
 #[derive(Deserialize)]

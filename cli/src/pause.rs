@@ -1,14 +1,10 @@
 //! `reseat pause` and `resume`: over gRPC, or through the actuator's ConfigMap.
 
-use crate::{
-    Failure, Outcome,
-    args::Target,
-    inputs::{self},
-    remote::pool,
-    warn,
-};
-use reseat_proto::v1::{self, actuator_client::ActuatorClient};
 use std::io::Write;
+
+use reseat_proto::v1::{self, actuator_client::ActuatorClient};
+
+use crate::{Failure, Outcome, args::Target, inputs, remote::pool, warn};
 
 pub(crate) async fn run(target: &Target, reason: Option<String>, out: &mut dyn Write) -> Outcome {
     let cluster = target.cluster.clone().unwrap_or_default();

@@ -1,17 +1,19 @@
 //! `reseat status`: over gRPC, or from the actuator's ConfigMap.
 
-use crate::{
-    Failure, Outcome,
-    args::{Plain, Target},
-    inputs::{self},
-    remote::pool,
-};
+use std::io::Write;
+
 use reseat_proto::{
     Printable, Time,
     v1::{self, ClusterStatus, PodRef, actuator_client::ActuatorClient},
 };
 use serde_json::json;
-use std::io::Write;
+
+use crate::{
+    Failure, Outcome,
+    args::{Plain, Target},
+    inputs,
+    remote::pool,
+};
 
 pub(crate) async fn run(target: &Target, output: Plain, out: &mut dyn Write) -> Outcome {
     let clusters = match &target.actuator {

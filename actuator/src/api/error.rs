@@ -6,6 +6,8 @@ use http::{HeaderMap, StatusCode, header};
 use reseat_proto::chain;
 use serde::Deserialize;
 
+use super::connections::Unsent;
+
 /// Why a request failed, by what the caller can do about it.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
@@ -80,27 +82,27 @@ pub(super) fn lost(address: &str, problem: impl std::fmt::Display) -> ApiError {
     ApiError::Lost(format!("{address}: {problem}"))
 }
 
-fn causes<'e>(
-    error: &'e (dyn std::error::Error + 'static),
-) -> impl Iterator<Item = &'e (dyn std::error::Error + 'static)> {
+type AnyError = dyn std::error::Error + 'static;
+
+fn causes(error: &AnyError) -> impl Iterator<Item = &AnyError> {
     std::iter::successors(Some(error), |&error| error.source())
 }
 
-pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn root_cause(error: &AnyError) -> String {
     causes(error).last().map(ToString::to_string).unwrap_or_default()
 }
 
-pub(super) fn is_connect(error: &kube::Error) -> bool {
-    causes(error)
-        .any(|cause| cause.downcast_ref::<hyper_util::client::legacy::Error>().is_some_and(|error| error.is_connect()))
+pub(super) fn is_connect(error: &AnyError) -> bool {
+    use hyper_util::client::legacy::Error;
+    causes(error).any(|cause| cause.is::<Unsent>() || cause.downcast_ref().is_some_and(Error::is_connect))
 }
 
-pub(super) fn is_credentials(error: &kube::Error) -> bool {
+pub(super) fn is_credentials(error: &AnyError) -> bool {
     causes(error).any(|cause| cause.is::<kube::client::AuthError>())
 }
 
 /// kube's messages for credential plugins hold their environment and output, and so their secrets.
-pub(super) fn describe(error: &kube::Error) -> String {
+pub(super) fn describe(error: &AnyError) -> String {
     use kube::client::AuthError::{AuthExecRun, AuthExecStart, ReadTokenFile};
     match causes(error).find_map(|cause| cause.downcast_ref::<kube::client::AuthError>()) {
         Some(AuthExecRun { .. }) => "no credentials: the kubeconfig's credential plugin has failed".into(),

@@ -1,19 +1,22 @@
 //! One cluster's API server. Every request has a deadline and is sent once: an eviction that
 //! is retried behind the caller's back may land long after its plan.
 
+mod client;
+mod connections;
 mod error;
 mod stream;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use client::{Body, Client};
 pub use error::ApiError;
 pub(crate) use error::{Refusal, root_cause};
 use error::{describe, is_connect, is_credentials, lost};
 use http::{Method, Request, Response, StatusCode, header};
+use http_body_util::BodyExt;
 use kube::{
-    Client, Config,
-    client::Body,
+    Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -25,7 +28,6 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Above the 10 s for which the API server retries an eviction, plus a webhook's own 10 s.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(25);
 const URGENT_WITHIN: Duration = Duration::from_secs(1);
@@ -53,8 +55,8 @@ pub struct Api(Arc<Shared>);
 struct Shared {
     access: Access,
     compressed: bool,
-    /// With the server's address. It is built when first needed, and again when its credentials expire.
-    client: Mutex<Option<(Client, Arc<str>)>>,
+    /// Built when first needed, and again when its credentials expire.
+    client: Mutex<Option<Arc<Client>>>,
 }
 
 impl std::fmt::Debug for Api {
@@ -75,33 +77,27 @@ impl Api {
 
     /// Reads the configuration, and returns the server's address. It sends nothing.
     pub async fn check_config(&self) -> Result<String, ApiError> {
-        Ok(self.config().await?.cluster_url.to_string().trim_end_matches('/').into())
+        Ok(client::address(&self.config().await?))
     }
 
-    async fn client(&self) -> Result<(Client, Arc<str>), ApiError> {
+    async fn client(&self) -> Result<Arc<Client>, ApiError> {
         let mut cached = self.0.client.lock().await;
-        let is_valid =
-            |client: &Client| client.valid_until().is_none_or(|until| until.as_second() > crate::now().seconds() + 10);
-        if let Some(valid) = cached.as_ref().filter(|(client, _)| is_valid(client)) {
+        if let Some(valid) = cached.as_ref().filter(|client| !client.is_expiring()) {
             return Ok(valid.clone());
         }
         // Boxed, so that every request's future need not have room for it.
-        Ok(cached.insert(Box::pin(self.build_client()).await?).clone())
+        Ok(cached.insert(Box::pin(self.build_client()).await?.into()).clone())
     }
 
-    async fn build_client(&self) -> Result<(Client, Arc<str>), ApiError> {
+    async fn build_client(&self) -> Result<Client, ApiError> {
         let mut config = self.config().await?;
-        (config.default_retry, config.disable_compression) = (false, config.disable_compression || !self.0.compressed);
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
-        config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(USER_AGENT)));
-        let address = config.cluster_url.to_string().trim_end_matches('/').into();
-        // This may run a credential plugin, which blocks.
-        let built = timeout(REQUEST_TIMEOUT, tokio::task::spawn_blocking(|| Client::try_from(config))).await;
+        config.disable_compression |= !self.0.compressed;
+        let built = timeout(REQUEST_TIMEOUT, tokio::task::spawn_blocking(|| Client::new(config))).await;
         let built = built
             .ok()
             .and_then(Result::ok)
             .ok_or_else(|| ApiError::Config("the credential plugin did not answer".into()))?;
-        Ok((built.map_err(|error| ApiError::Config(describe(&error)))?, address))
+        built.map_err(|error| ApiError::Config(describe(&*error)))
     }
 
     async fn config(&self) -> Result<Config, ApiError> {
@@ -129,18 +125,19 @@ impl Api {
         request: http::request::Builder,
         body: Vec<u8>,
     ) -> Result<(Response<Body>, Arc<str>), ApiError> {
-        let request = request.body(Body::from(body)).map_err(|error| ApiError::Config(error.to_string()))?;
-        let (started, (client, address)) = (Instant::now(), self.client().await?);
+        let request = request.body(body.into()).map_err(|error| ApiError::Config(error.to_string()))?;
+        let (started, client) = (Instant::now(), self.client().await?);
+        let address = client.address.clone();
         if request.extensions().get::<Urgent>().is_some() && started.elapsed() > URGENT_WITHIN {
             return Err(ApiError::Unreachable(format!("{address}: its credentials were slow to come")));
         }
         let response = match timeout(REQUEST_TIMEOUT, client.send(request)).await {
             Ok(Ok(response)) => response,
-            Ok(Err(error)) if is_credentials(&error) => return Err(ApiError::Config(describe(&error))),
-            Ok(Err(error)) if is_connect(&error) => {
-                return Err(ApiError::Unreachable(format!("{address}: {}", root_cause(&error))));
+            Ok(Err(error)) if is_credentials(&*error) => return Err(ApiError::Config(describe(&*error))),
+            Ok(Err(error)) if is_connect(&*error) => {
+                return Err(ApiError::Unreachable(format!("{address}: {}", root_cause(&*error))));
             }
-            Ok(Err(error)) => return Err(lost(&address, root_cause(&error))),
+            Ok(Err(error)) => return Err(lost(&address, root_cause(&*error))),
             Err(_) => return Err(lost(&address, "timed out")),
         };
         if response.status().is_success() {
@@ -173,8 +170,10 @@ impl Api {
 
     async fn send(&self, request: http::request::Builder, body: &impl serde::Serialize) -> Result<Bytes, ApiError> {
         let request = request.header(header::ACCEPT, JSON);
-        let body = serde_json::to_vec(body).map_err(|error| ApiError::Config(error.to_string()))?;
-        let (response, address) = self.open(request, body).await?;
+        // Room for an eviction or an event.
+        let mut json = Vec::with_capacity(1024);
+        serde_json::to_writer(&mut json, body).map_err(|error| ApiError::Config(error.to_string()))?;
+        let (response, address) = self.open(request, json).await?;
         whole(response.into_body(), &address).await
     }
 
@@ -209,6 +208,6 @@ pub(crate) fn object_path(root: &str, resource: &str, namespace: &str, name: &st
 }
 
 async fn whole(body: Body, address: &str) -> Result<Bytes, ApiError> {
-    let read = timeout(REQUEST_TIMEOUT, body.collect_bytes()).await.map_err(|_| lost(address, "timed out"))?;
-    read.map_err(|error| lost(address, root_cause(&error)))
+    let read = timeout(REQUEST_TIMEOUT, body.collect()).await.map_err(|_| lost(address, "timed out"))?;
+    Ok(read.map_err(|error| lost(address, root_cause(&*error)))?.to_bytes())
 }

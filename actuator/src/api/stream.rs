@@ -5,7 +5,6 @@ use std::{sync::Arc, time::Duration};
 use bytes::{Bytes, BytesMut};
 use http::{Request, header};
 use http_body_util::BodyExt;
-use kube::client::Body;
 use reseat_proto::{
     Object, Snapshot,
     kubernetes::{Decoded, Decoder, ListError, ListReader, PodListReader},
@@ -13,7 +12,7 @@ use reseat_proto::{
 };
 use tokio::time::timeout;
 
-use super::{Api, ApiError, JSON, lost, root_cause};
+use super::{Api, ApiError, Body, JSON, lost, root_cause};
 
 /// A list that pauses this long is given up.
 const LIST_SILENCE: Duration = Duration::from_secs(60);
@@ -35,7 +34,7 @@ impl Chunks {
         let frame = timeout(silence, self.body.frame())
             .await
             .map_err(|_| lost(&self.address, format_args!("silent for {silence:?}")))?;
-        let frame = frame.transpose().map_err(|error| lost(&self.address, root_cause(&error)))?;
+        let frame = frame.transpose().map_err(|error| lost(&self.address, root_cause(&*error)))?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
 }
@@ -43,6 +42,19 @@ impl Chunks {
 enum Reader {
     Json(ListReader),
     Protobuf(PodListReader),
+}
+
+/// Decodes the JSON item at the start of its input, and says how long it was.
+fn items(
+    kind: Kind,
+    decoder: &mut Decoder,
+    mut found: impl FnMut(Decoded),
+) -> impl FnMut(&[u8]) -> serde_json::Result<usize> {
+    move |json| {
+        let (decoded, used) = decoder.decode(kind, json)?;
+        found(decoded);
+        Ok(used)
+    }
 }
 
 /// A list that is being read.
@@ -70,36 +82,22 @@ impl Listing<'_> {
 
     /// Takes in one chunk, or the end.
     fn read(&mut self, chunk: Option<Bytes>, objects: &mut Vec<Object>) -> Result<(), ListError> {
-        let mut found = |decoded: Decoded| {
+        let found = |decoded: Decoded| {
             objects.extend(decoded.object);
             let defect = decoded.defect.filter(|_| self.defects.len() < LISTED_DEFECTS);
             self.defects.extend(defect.map(|defect| defect.to_string()));
         };
-        match self.reader.take() {
-            Some(Reader::Protobuf(mut reader)) => match chunk {
-                Some(chunk) => {
-                    reader.feed(&chunk, self.decoder, found)?;
-                    self.reader = Some(Reader::Protobuf(reader));
+        match (chunk, &mut self.reader) {
+            (Some(chunk), Some(Reader::Protobuf(reader))) => reader.feed(&chunk, self.decoder, found)?,
+            (Some(chunk), Some(Reader::Json(reader))) => reader.feed(&chunk, items(self.kind, self.decoder, found))?,
+            (_, reader) => match reader.take() {
+                Some(Reader::Protobuf(reader)) => self.resource_version = reader.finish()?,
+                Some(Reader::Json(reader)) => {
+                    let metadata = reader.finish(items(self.kind, self.decoder, found))?;
+                    self.resource_version = metadata["resourceVersion"].as_str().unwrap_or("").into();
                 }
-                None => self.resource_version = reader.finish()?,
+                None => {}
             },
-            Some(Reader::Json(mut reader)) => {
-                let item = |json: &[u8]| {
-                    let (decoded, used) = self.decoder.decode(self.kind, json)?;
-                    found(decoded);
-                    Ok(used)
-                };
-                match chunk {
-                    Some(chunk) => {
-                        reader.feed(&chunk, item)?;
-                        self.reader = Some(Reader::Json(reader));
-                    }
-                    None => {
-                        self.resource_version = reader.finish(item)?["resourceVersion"].as_str().unwrap_or("").into()
-                    }
-                }
-            }
-            None => {}
         }
         Ok(())
     }

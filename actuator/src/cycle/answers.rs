@@ -1,12 +1,7 @@
 //! Books what the Eviction API answers, and settles the evictions whose answer was lost.
 
-use super::{Done, Engine, apply::outcome};
-use crate::{
-    api::{ApiError, object_path},
-    evict::{self, Answer, Job, Lane, Notice},
-    ledger::{Entry, EntryId, Stage},
-    mirror::as_pod,
-};
+use std::{sync::Arc, time::Duration};
+
 use foldhash::{HashMap, HashSet};
 use reseat_proto::{
     Pod,
@@ -14,8 +9,15 @@ use reseat_proto::{
     transport::trace_id,
     v1::{Fate, Kind, Motive, Refusal},
 };
-use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
+
+use super::{Done, Engine, apply::outcome};
+use crate::{
+    api::{ApiError, object_path},
+    evict::{self, Answer, Job, Lane, Notice},
+    ledger::{Entry, EntryId, Stage},
+    mirror::as_pod,
+};
 
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);

@@ -24,7 +24,7 @@ use reseat_decider::{Conduct, Needs};
 use reseat_proto::{Pod, v1::Kind};
 use tokio::{
     sync::{mpsc, watch},
-    task::JoinSet,
+    task::{JoinError, JoinSet},
     time::{Instant, sleep_until},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -224,6 +224,9 @@ impl Engine {
     async fn run(mut self, Inputs { mut updates, mut documents, mut commands, stop }: Inputs) -> Result<(), String> {
         let mut lease = self.lease.clone();
         loop {
+            while let Some(done) = self.tasks.try_join_next() {
+                self.take(done);
+            }
             // Nothing is decided while news of the cluster is waiting.
             for _ in 0..updates.len() {
                 updates.try_recv().into_iter().for_each(|(kind, update)| self.observe(kind, update));
@@ -239,11 +242,7 @@ impl Engine {
                 Some((kind, update)) = updates.recv() => self.observe(kind, update),
                 Some(document) = documents.recv() => self.storage.keeper.notice(&document),
                 Some(command) = commands.recv() => self.obey(command),
-                Some(done) = self.tasks.join_next() => match done {
-                    Ok(done) => self.take(done),
-                    Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-                    Err(_) => {}
-                },
+                Some(done) = self.tasks.join_next() => self.take(done),
                 Some(Ok(())) = async { Some(lease.as_mut()?.changed().await) } => {}
                 () = sleep_until(wake) => {}
             }
@@ -261,7 +260,12 @@ impl Engine {
         outcome
     }
 
-    fn take(&mut self, done: Done) {
+    fn take(&mut self, done: Result<Done, JoinError>) {
+        let done = match done {
+            Ok(done) => done,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_) => return,
+        };
         match done {
             Done::Planned(planned) => self.accept(*planned),
             Done::Vetted(vetted) => self.accept_vetted(*vetted),

@@ -51,7 +51,7 @@ impl Events {
     pub(crate) fn start(api: Api, rate: Rate, hostname: &str, dropped: IntCounter) -> Self {
         let (queue, queued) = mpsc::channel::<(Arc<Pod>, Notice, Time)>(CAPACITY);
         let (limiter, has_warned, failed) = (rate.limiter(), AtomicBool::new(false), dropped.clone());
-        let instance = cut(format!("{CONTROLLER}-{hostname}"), 128);
+        let instance = format!("{CONTROLLER}-{hostname}");
         let writer = async move {
             let (api, limiter, instance, has_warned, failed) = (&api, &limiter, &*instance, &has_warned, &failed);
             let write = |(pod, notice, time): (Arc<Pod>, Notice, Time)| async move {
@@ -117,9 +117,8 @@ struct Reference<'a> {
 }
 
 /// The API server refuses an event that is too long anywhere.
-fn cut(mut text: String, most: usize) -> String {
-    text.truncate(text.floor_char_boundary(most));
-    text
+fn cut(text: &str, most: usize) -> &str {
+    &text[..text.floor_char_boundary(most)]
 }
 
 fn event<'a>(pod: &'a Pod, notice: Notice, time: Time, instance: &'a str) -> Event<'a> {
@@ -141,18 +140,18 @@ fn event<'a>(pod: &'a Pod, notice: Notice, time: Time, instance: &'a str) -> Eve
             format!("{pods} pod(s) evicted by {REQUESTER}, {} among them; their own events say why", pod.name),
         ),
     };
-    let subject = regarding.name[..regarding.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
+    let subject = cut(regarding.name, 200).trim_end_matches(['-', '.']);
     Event {
         api_version: "events.k8s.io/v1",
         kind: "Event",
-        metadata: Name { namespace, name: format!("{subject}.{:x}", uuid::Uuid::new_v4().as_u64_pair().1) },
+        metadata: Name { namespace, name: format!("{subject}.{:x}", fastrand::u64(..)) },
         event_time: format!("{:.6}", jiff::Timestamp::from(time)),
         r#type,
         action: "Descheduled",
-        reason: cut(reason, 128),
-        note: cut(note, 1024),
+        reason: cut(&reason, 128).into(),
+        note: cut(&note, 1024).into(),
         regarding,
         reporting_controller: CONTROLLER,
-        reporting_instance: instance,
+        reporting_instance: cut(instance, 128),
     }
 }

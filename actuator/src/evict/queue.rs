@@ -53,7 +53,8 @@ pub(crate) struct Queue {
     waiting: usize,
     /// Of those that wait.
     recorded: usize,
-    out: usize,
+    /// The lanes that have a request out.
+    out: Vec<Lane>,
     /// When the queue last stopped being idle, and how many it has sent since.
     woke: Option<Instant>,
     sent: usize,
@@ -96,19 +97,20 @@ impl Queue {
 
     /// The job whose turn it is, if a request may be out for it.
     pub(crate) fn next(&self) -> Option<&Job> {
-        self.lanes[self.ready.front().filter(|_| self.out < MAX_CONCURRENT)?].front()
+        self.lanes[self.ready.front().filter(|_| self.out.len() < MAX_CONCURRENT)?].front()
     }
 
     /// Takes that job, and closes its lane until [`Self::finish`].
     pub(crate) fn start(&mut self) -> Option<Job> {
         let job = self.lanes.get_mut(&self.ready.pop_front()?)?.pop_front()?;
-        (self.waiting, self.out, self.sent) = (self.waiting - 1, self.out + 1, self.sent + 1);
+        (self.waiting, self.sent) = (self.waiting - 1, self.sent + 1);
+        self.out.push(job.lane.clone());
         self.recorded -= usize::from(job.is_recorded);
         Some(job)
     }
 
     pub(crate) fn finish(&mut self, lane: &Lane) {
-        self.out -= 1;
+        self.out.retain(|other| other != lane);
         match self.lanes.get(lane).and_then(VecDeque::front) {
             Some(next) if next.is_recorded => self.ready.push_front(lane.clone()),
             Some(_) => self.ready.push_back(lane.clone()),
@@ -123,7 +125,8 @@ impl Queue {
     pub(crate) fn batch(&self) -> Vec<(Lane, EntryId)> {
         let room = (self.sent / 4).min(MAX_RECORDED).saturating_sub(self.recorded);
         let (size, depth) = (MAX_CONCURRENT + room, 1 + room / MAX_CONCURRENT.min(self.lanes.len().max(1)));
-        let jobs = self.ready.iter().flat_map(|lane| self.lanes[lane].iter().take(depth));
+        let lanes = self.ready.iter().map(|lane| (lane, depth)).chain(self.out.iter().map(|lane| (lane, depth - 1)));
+        let jobs = lanes.flat_map(|(lane, depth)| self.lanes[lane].iter().take(depth));
         jobs.take(size).filter(|job| !job.is_recorded).map(|job| (job.lane.clone(), job.id)).collect()
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Secret;
 use reseat_decider::Prometheus;
-use reseat_proto::{transport::crypto, v1::QueryResult};
+use reseat_proto::v1::QueryResult;
 use serde::Deserialize;
 
 use crate::api::{Api, ApiError, REQUEST_TIMEOUT, USER_AGENT, object_path, root_cause};
@@ -95,8 +95,7 @@ pub(super) async fn query(api: &Api, provider: &Prometheus, query: &str) -> Resu
 }
 
 async fn client() -> Result<reqwest::Client, QueryError> {
-    // reqwest takes its cryptography from the process; this fails only if that has some already.
-    let _ = rustls::crypto::CryptoProvider::clone(&crypto()).install_default();
+    crate::install_crypto();
     let mut cluster_roots = Vec::new();
     for file in ["ca.crt", "service-ca.crt"] {
         if let Ok(pem) = tokio::fs::read(format!("{SERVICE_ACCOUNT}/{file}")).await {

@@ -15,7 +15,10 @@ use super::SetupError;
 /// The cryptography behind every TLS connection here.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but it is what kube and tonic are built on here")]
 pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // As in Go. A handshake with P-384 takes milliseconds.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    Arc::new(provider)
 }
 
 /// The flags that turn on mutual TLS.
