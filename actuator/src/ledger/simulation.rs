@@ -58,6 +58,13 @@ fn steps() -> impl Strategy<Value = Step> {
         1 => Just(Step::Restart),
     ]
 }
+
+fn ledger_for(policy: &Policy) -> Ledger {
+    let mut ledger = Ledger::new(true);
+    ledger.count_for(policy);
+    ledger
+}
+
 struct World<'p> {
     policy: &'p Policy,
     now: Time,
@@ -88,7 +95,7 @@ impl<'p> World<'p> {
         Self {
             policy,
             now: START,
-            ledger: Ledger::new(true),
+            ledger: ledger_for(policy),
             stored,
             real: pods.clone(),
             mirror: pods,
@@ -113,7 +120,7 @@ impl<'p> World<'p> {
         else {
             return;
         };
-        let Ok(permit) = vet(&self.policy, &self.ledger, &pod, self.now) else { return };
+        let Ok(permit) = vet(self.policy, &self.ledger, &pod, self.now) else { return };
         let id = self.ledger.reserve(Entry { strategy: "Proposed".into(), ..Entry::new(&pod, permit.charge) });
         self.ledger.advance(id, Stage::Sending, self.now);
         self.take(Step::Store);
@@ -210,7 +217,8 @@ impl<'p> World<'p> {
             }
             Step::Restart => {
                 let Stored { evictions, cooldowns, .. } = Stored::decode(&self.stored).unwrap();
-                (self.ledger, self.mirror, self.effects_this_interval) = (Ledger::new(true), self.real.clone(), 0);
+                (self.ledger, self.mirror, self.effects_this_interval) =
+                    (ledger_for(self.policy), self.real.clone(), 0);
                 (self.events, self.answers) = Default::default();
                 self.requests.iter_mut().for_each(|(_, id)| *id = None);
                 self.mirror.iter().for_each(|pod| self.ledger.observe(None, pod.as_ref(), self.now));
@@ -243,6 +251,6 @@ fn limits_hold_and_every_slot_is_freed_in_the_end() {
         (0..PODS).for_each(|pod| world.take(Step::Migrate { pod, completes: true }));
         [Step::Wait(700), Step::Interval, Step::Wait(4000), Step::Wait(1)].into_iter().for_each(|step| world.take(step));
         prop_assert_eq!(world.ledger.entries().map(|(_, entry)| entry).collect::<Vec<_>>(), Vec::<&Entry>::new());
-        prop_assert!(*world.ledger.tally() == Tally::default() && world.ledger.open.by_pod.is_empty() && world.ledger.open.by_workload.is_empty());
+        prop_assert!(*world.ledger.tally() == Tally::for_policy(&policy) && world.ledger.open.by_pod.is_empty() && world.ledger.open.by_workload.is_empty());
     });
 }

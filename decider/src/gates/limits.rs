@@ -122,16 +122,19 @@ impl Tally {
     }
 
     pub(crate) fn admit(&self, policy: &Policy, profile: &Profile, charge: &Charge, now: Time) -> Gate {
-        let is_blind = SCOPES.into_iter().any(|scope| self.uncounted[scope as usize] && is_limited(policy, scope));
-        keep_if(is_blind, Cause::Unreadable, || "evictions were not counted for this policy's limits")?;
         let nothing = Spent::default();
-        let spent = |scope| key(scope, charge).map(|key| self.tables[scope as usize].get(key).unwrap_or(&nothing));
+        let spent = |scope| {
+            keep_if(self.uncounted[scope as usize], Cause::Unreadable, || "evictions were not counted for this limit")
+                .map(|()| key(scope, charge).map(|key| self.tables[scope as usize].get(key).unwrap_or(&nothing)))
+        };
         for (scope, limit, cause, name) in [
             (Scope::Cluster, policy.max_total, Cause::TotalLimit, "Total"),
             (Scope::Node, policy.max_per_node, Cause::NodeLimit, "PerNode"),
             (Scope::Namespace, policy.max_per_namespace, Cause::NamespaceLimit, "PerNamespace"),
         ] {
-            if let Some((spent, limit)) = spent(scope).zip(limit) {
+            if let Some(limit) = limit
+                && let Some(spent) = spent(scope)?
+            {
                 keep_if(spent.this_interval as u64 >= limit, cause, || {
                     format!("maxNoOfPodsToEvict{name} of {limit} is reached")
                 })?;
@@ -139,7 +142,7 @@ impl Tally {
         }
 
         for limit in &policy.additions.rate_limits {
-            let Some(spent) = spent(limit.scope) else { continue };
+            let Some(spent) = spent(limit.scope)? else { continue };
             let message = || format!("the {:?} rate limit of {} in {} is reached", limit.scope, limit.max, limit.per);
             keep_if(limit.max == 0, Cause::RateLimit, message)?;
             if let Some(oldest) = spent.times.latest(limit.max, now) {
@@ -152,14 +155,18 @@ impl Tally {
             (Scope::Cluster, background.max_in_flight, "maxInFlight"),
             (Scope::Node, background.max_in_flight_per_node, "maxInFlightPerNode"),
         ] {
-            if let Some((spent, limit)) = spent(scope).zip(limit).filter(|_| charge.background) {
+            if let Some(limit) = limit.filter(|_| charge.background)
+                && let Some(spent) = spent(scope)?
+            {
                 let is_full = spent.in_background as usize >= limit;
                 keep_if(is_full, Cause::BackgroundLimit, || format!("background.{name} of {limit} is reached"))?;
             }
         }
 
-        let last = spent(Scope::Workload).filter(|_| charge.paced).and_then(|spent| spent.paced.latest(1, now));
-        last.zip(lasting(profile.additions.pause_without_budget)).map_or(Ok(()), |(last, pause)| {
+        let Some(pause) = lasting(profile.additions.pause_without_budget).filter(|_| charge.paced) else {
+            return Ok(());
+        };
+        spent(Scope::Workload)?.and_then(|spent| spent.paced.latest(1, now)).map_or(Ok(()), |last| {
             keep_until(now, last + pause, Cause::Paced, || {
                 format!("no budget, so its workload loses one pod each {}", Span(pause))
             })
