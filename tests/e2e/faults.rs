@@ -67,6 +67,20 @@ fn a_slow_pod_holds_up_only_its_own_workload() {
 }
 
 #[test]
+fn evictions_share_open_connections_when_new_ones_stall() {
+    let plane = retiring_plane();
+    singles(&plane, "a b c d e f");
+    let proxy = Arc::new(Proxy::start(&plane));
+    let ruler = Arc::downgrade(&proxy);
+    proxy.rule(move |seen| {
+        ruler.upgrade().filter(|_| seen.writes_state()).inspect(|proxy| proxy.stall_new_connections());
+        Fault::None
+    });
+    Actuator::start_as(&plane, &proxy.kubeconfig, &untainting(""), &[]).finish().succeeds();
+    assert_eq!(plane.admin.pods_on("old"), NONE);
+}
+
+#[test]
 fn throttling_is_obeyed() {
     let plane = retiring_plane();
     plane.app("web", &["old"; 2], json!({}));

@@ -7,7 +7,7 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use tokio::{net::TcpListener, runtime::Runtime};
+use tokio::{net::TcpListener, runtime::Runtime, task::AbortHandle};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
@@ -20,6 +20,9 @@ pub(crate) fn json(status: u16, body: &serde_json::Value) -> Response<Body> {
 
 pub(crate) struct Server {
     pub(crate) address: SocketAddr,
+    pub(crate) accepting: AbortHandle,
+    /// Kept, so that connections wait in its backlog once nothing accepts them.
+    _listener: Arc<TcpListener>,
     _runtime: Runtime,
 }
 
@@ -32,9 +35,9 @@ impl Server {
         F: Future<Output = io::Result<Response<Body>>> + Send + 'static,
     {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let address = listener.local_addr().unwrap();
-        runtime.spawn(async move {
+        let listener = Arc::new(runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap());
+        let (address, _listener) = (listener.local_addr().unwrap(), listener.clone());
+        let accepting = runtime.spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 let (tls, handle) = (tls.clone(), handle.clone());
                 tokio::spawn(async move {
@@ -55,6 +58,6 @@ impl Server {
                 });
             }
         });
-        Self { address, _runtime: runtime }
+        Self { address, accepting: accepting.abort_handle(), _listener, _runtime: runtime }
     }
 }

@@ -73,7 +73,7 @@ pub struct Proxy {
     /// The administrator's, through the proxy.
     pub kubeconfig: String,
     shared: Arc<Shared>,
-    _server: Server,
+    server: Server,
 }
 
 impl Proxy {
@@ -93,7 +93,7 @@ impl Proxy {
         });
         let url = format!("https://{}", server.address);
         let kubeconfig = plane.kubeconfig_for(&url, json!({"token": plane.admin.token}));
-        Self { url, kubeconfig, shared, _server: server }
+        Self { url, kubeconfig, shared, server }
     }
 
     pub fn rule(&self, rule: impl FnMut(&Seen) -> Fault + Send + 'static) {
@@ -111,6 +111,11 @@ impl Proxy {
     /// The pods whose eviction has reached the proxy, in order.
     pub fn asked(&self) -> Vec<String> {
         self.seen().iter().filter_map(|seen| seen.evicts().map(Into::into)).collect()
+    }
+
+    /// Connections that are open go on working.
+    pub fn stall_new_connections(&self) {
+        self.server.accepting.abort();
     }
 
     pub fn cut_watches(&self) {

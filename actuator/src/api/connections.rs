@@ -27,6 +27,7 @@ use tokio_rustls::TlsConnector;
 use tower::{BoxError, ServiceExt};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const STALL: Duration = Duration::from_millis(100);
 /// Below the API server's 90 s, so that no request crosses with its hanging up.
 const MAX_IDLE: Duration = Duration::from_secs(60);
 /// rustls asks the socket for 4 KiB at a time.
@@ -54,7 +55,7 @@ impl Connections {
         let authority = server.authority().ok_or("the server's address has no host")?;
         let name = config.tls_server_name.as_deref().unwrap_or(authority.host().trim_matches(['[', ']']));
         Ok(Self {
-            host: authority.as_str().try_into()?,
+            host: authority.as_str().rsplit('@').next().unwrap_or_default().try_into()?,
             name: name.to_owned().try_into()?,
             tls: Arc::new(config.rustls_client_config()?).into(),
             open: Mutex::default(),
@@ -63,17 +64,20 @@ impl Connections {
     }
 
     /// Writes the request at most once.
-    pub(super) async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, BoxError> {
+    pub(super) async fn send(
+        self: Arc<Self>,
+        mut request: Request<Full<Bytes>>,
+    ) -> Result<Response<Incoming>, BoxError> {
         request.headers_mut().insert(header::HOST, self.host.clone());
         loop {
             let (mut sender, is_new) = match self.take_idle() {
                 Some(sender) => (sender, false),
                 // Boxed, so that every request's future need not have room for it.
-                None => (Box::pin(self.connect()).await.map_err(Unsent)?, true),
+                None => Box::pin(self.clone().next_free()).await.map_err(Unsent)?,
             };
             match sender.try_send_request(request).await {
                 Ok(response) => {
-                    self.open().push_back((sender, Instant::now()));
+                    self.keep(sender);
                     return Ok(response);
                 }
                 Err(mut error) => match error.take_message() {
@@ -89,6 +93,24 @@ impl Connections {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn keep(&self, sender: Sender) {
+        self.open().push_back((sender, Instant::now()));
+    }
+
+    /// A new connection, or else one that falls idle while that stalls, and whether it is the new one.
+    async fn next_free(self: Arc<Self>) -> Result<(Sender, bool), BoxError> {
+        let mut connecting = Box::pin(self.clone().connect());
+        loop {
+            if let Ok(connected) = timeout(STALL, &mut connecting).await {
+                return Ok((connected?, true));
+            }
+            if let Some(idle) = self.take_idle() {
+                tokio::spawn(async move { connecting.await.map(|late| self.keep(late)) });
+                return Ok((idle, false));
+            }
+        }
+    }
+
     fn take_idle(&self) -> Option<Sender> {
         let mut open = self.open();
         while open.pop_front_if(|(_, used)| used.elapsed() > MAX_IDLE).is_some() {}
@@ -99,7 +121,7 @@ impl Connections {
         Some(open.remove(idle?)?.0)
     }
 
-    async fn connect(&self) -> Result<Sender, BoxError> {
+    async fn connect(self: Arc<Self>) -> Result<Sender, BoxError> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
