@@ -37,6 +37,9 @@ impl Funnel {
     }
 
     pub(crate) fn keep(&mut self, filter: &str, passing: &NodeSet) {
+        if passing.is_full() {
+            return;
+        }
         let before = self.nodes.len();
         self.nodes = std::mem::take(&mut self.nodes).and(passing);
         self.reject(filter, before - self.nodes.len());

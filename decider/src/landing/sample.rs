@@ -89,10 +89,16 @@ pub(super) fn extremes(values: &[i32]) -> (i32, i32) {
 
 /// By bisection, since scores span a short range and counting takes many values at a step.
 fn nth_highest(values: &[i32], n: usize) -> i32 {
-    let (mut low, mut high) = extremes(values);
+    // The least of any `n` values is at most the answer.
+    let (mut low, mut high) = (extremes(&values[..n]).0, values.iter().copied().max().unwrap_or(0));
     while low < high {
         let middle = low.midpoint(high).max(low + 1);
-        match values.iter().map(|&value| u32::from(value >= middle)).sum::<u32>() as usize >= n {
+        let mut reaching = 0;
+        let suffices = |run: &[i32]| {
+            reaching += run.iter().map(|&value| u32::from(value >= middle)).sum::<u32>() as usize;
+            reaching >= n
+        };
+        match values.chunks(256).any(suffices) {
             true => low = middle,
             false => high = middle - 1,
         }

@@ -14,6 +14,8 @@ use crate::{
 const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The soft constraints that a pod without any gets, as key and `maxSkew`.
 const DEFAULTS: [(&str, i32); 2] = [(HOSTNAME, 3), ("topology.kubernetes.io/zone", 5)];
+/// Scores are summed in fixed point, which converts to a whole number far more quickly than a float.
+const ONE: i64 = 1 << 24;
 
 /// Its namespace, kind and name.
 type Controller<'a> = (NamespaceId, &'a str, &'a str);
@@ -55,6 +57,8 @@ pub(super) struct Spread<'a> {
     counted: NodeSet,
     /// By domain.
     counts: Vec<i32>,
+    /// The domains whose count is not zero.
+    occupied: Vec<DomainId>,
     /// Whether it would count the pod itself.
     counts_itself: bool,
     extremes: OnceCell<Extremes>,
@@ -101,10 +105,11 @@ impl<'a> Scheduler<'a> {
         counted: NodeSet,
     ) -> Spread<'a> {
         let topology = cluster.topology(key);
-        let mut counts = vec![0; topology.values.len()];
+        let (mut counts, mut occupied) = (vec![0; topology.values.len()], Vec::new());
         for (node, count) in pods.into_iter().flat_map(|counter| &self.census[counter].counts) {
             let node = NodeId::new(node.index());
-            if let Some(domain) = topology.domain(node).filter(|_| counted.contains(node)) {
+            if let Some(domain) = topology.domain(node).filter(|_| counted.contains(node) && count.lasting() > 0) {
+                occupied.extend((counts[domain] == 0).then_some(domain));
                 counts[domain] += count.lasting();
             }
         }
@@ -114,6 +119,7 @@ impl<'a> Scheduler<'a> {
             topology,
             counted,
             counts,
+            occupied,
             counts_itself: true,
             extremes: OnceCell::new(),
         }
@@ -179,9 +185,9 @@ impl<'a> Scheduler<'a> {
             let Extremes { domains, fewest, .. } = spread.extremes();
             let floor = if (domains as i64) < constraint.min_domains.into() { 0 } else { fewest };
             let is_full =
-                |count: i32| count > 0 && i64::from(count) + i64::from(spread.counts_itself) - floor > spread.max_skew;
-            let full = spread.counts.iter().zip(&spread.topology.members).filter(|&(&count, _)| is_full(count));
-            funnel.remove("topology spread", full.flat_map(|(_, nodes)| nodes).copied());
+                |&domain: &DomainId| spread.count(domain) + i64::from(spread.counts_itself) - floor > spread.max_skew;
+            let full = spread.occupied.iter().copied().filter(is_full);
+            funnel.remove("topology spread", full.flat_map(|domain| &spread.topology.members[domain]).copied());
         }
     }
 
@@ -208,22 +214,23 @@ impl<'a> Scheduler<'a> {
         if !keyed.is_full() {
             counted.to_mut().retain(|&node| keyed.contains(node));
         }
-        let base = |spread: &Spread<'_>| (spread.max_skew - 1).max(0) as f64;
+        let base = |spread: &Spread<'_>| (spread.max_skew - 1).clamp(0, 1 << 20) * ONE;
         // By node, and with a half for rounding.
-        let mut sums = vec![0.5 + spreads.iter().map(base).sum::<f64>(); working.cluster.nodes.len()];
-        for spread @ Spread { topology, counts, .. } in &spreads {
+        let mut sums = vec![ONE / 2 + spreads.iter().map(base).sum::<i64>(); working.cluster.nodes.len()];
+        for spread @ Spread { topology, counts, occupied, .. } in &spreads {
             let domains = match spread.key {
                 HOSTNAME => counted.len() * scored / feasible.len(),
                 _ => topology.count_among(&counted),
             };
-            let weight = (domains as f64 + 2.0).ln();
-            for (&count, nodes) in counts.iter().zip(&topology.members).filter(|&(&count, _)| count != 0) {
-                nodes.iter().for_each(|&node| sums[node] += f64::from(count) * weight);
+            let weight = (domains as f64 + 2.0).ln() * ONE as f64;
+            for &domain in occupied {
+                let cost = (f64::from(counts[domain]) * weight) as i64;
+                topology.members[domain].iter().for_each(|&node| sums[node] += cost);
             }
             // A node that lacks the key of a default constraint scores 0 for it.
             topology.labelled.clone().inverted().iter().for_each(|node| sums[node] -= base(spread));
         }
-        keyed.inverted().iter().for_each(|node| sums[node] = -1.0);
-        Some(feasible.iter().map(|&node| sums[node] as i32).collect())
+        keyed.inverted().iter().for_each(|node| sums[node] = -ONE);
+        Some(feasible.iter().map(|&node| sums[node].div_euclid(ONE) as i32).collect())
     }
 }

@@ -153,7 +153,8 @@ impl Source {
 struct Pass<'s, 'a> {
     args: &'s LowUtilization,
     scale: Scale<'s>,
-    usages: HashMap<NodeId, Usage>,
+    /// By node.
+    usages: Vec<Option<Usage>>,
     headroom: Headroom<'a>,
     /// With real usage: that of the replacements which this pass has sent to each node.
     sent: HashMap<NodeId, Vec<i64>>,
@@ -195,7 +196,7 @@ impl<'a> Pass<'_, 'a> {
                     allowed -= 1;
                     utilization::subtract(&mut usage.used, &amounts);
                     self.headroom.take(&amounts);
-                    self.usages.insert(usage.node, usage.clone());
+                    self.usages[usage.node] = Some(usage.clone());
                     let sent = landing.map(|node| self.sent.entry(node).or_insert_with(|| vec![0; amounts.len()]));
                     sent.into_iter()
                         .flatten()
@@ -213,7 +214,7 @@ impl<'a> Pass<'_, 'a> {
         let Scale { resources, high, .. } = &self.scale;
         // The scheduler may also pick a node that this profile does not select.
         let outside = || self.args.source.of_node(working, node, resources).map(Cow::Owned);
-        let Some(usage) = self.usages.get(&node).map(Cow::Borrowed).or_else(outside) else {
+        let Some(usage) = self.usages[node].as_ref().map(Cow::Borrowed).or_else(outside) else {
             return Some("whose usage is not known".into());
         };
         (0..high.len()).find_map(|at| {
@@ -314,7 +315,8 @@ impl Strategy for LowUtilization {
         over.sort_by_key(|usage| std::cmp::Reverse(usage.raw_sum()));
         let levels: Vec<_> = usages.iter().map(level).collect();
         let headroom = Headroom::new(cluster, under(), &scale);
-        let by_node = usages.iter().map(|usage| (usage.node, usage.clone())).collect();
+        let mut by_node = vec![None; planner.cluster().nodes.len()];
+        usages.iter().for_each(|usage| by_node[usage.node] = Some(usage.clone()));
         let mut pass = Pass { args: self, scale, usages: by_node, headroom, sent: HashMap::default() };
 
         let mut taken = HashMap::<NodeId, usize>::default();
@@ -334,7 +336,8 @@ impl Strategy for LowUtilization {
         };
         let note = idle.or_else(full).unwrap_or_default();
         planner.report(usages.iter().zip(levels).map(|(usage, level)| {
-            let is_left_over = level == Level::Over && !pass.usages[&usage.node].is_within(&pass.scale.high);
+            let is_left_over = level == Level::Over
+                && pass.usages[usage.node].as_ref().is_some_and(|now| !now.is_within(&pass.scale.high));
             let finding = usage.finding(cluster, level, &pass.scale, if is_left_over { &note } else { "" });
             NodeFinding { measured: self.source != Source::Requests, ..finding }
         }));
