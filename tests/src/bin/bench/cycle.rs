@@ -123,15 +123,24 @@ fn stay_running(plane: &Plane, proxy: &Proxy) {
     println!("peak over a cycle and a relist: {:.0} MiB", actuator.memory("VmHWM").unwrap());
     drop(actuator);
 
-    // A dry run makes the whole plan each time. It also checks and logs each eviction, so this errs high.
+    // The main thread takes the snapshot and carries the plan out. Another thread makes the plan.
+    let (rehearsal, plan) = warm_cycle(proxy, &policy);
+    let (snapshot, _) = warm_cycle(proxy, &plane.file(&format!("{text}\nmaxNoOfPodsToEvictTotal: 0")));
+    for (what, cpu) in [("snapshot and plan", snapshot + plan), ("a whole dry run", rehearsal + plan)] {
+        println!("{what} on a warm mirror: {cpu:.2} CPU-seconds, {:.1}% of a first cycle", 100.0 * cpu / first_cycle);
+    }
+}
+
+/// The CPU of one dry run after the first: that of the main thread, and that of the others.
+fn warm_cycle(proxy: &Proxy, policy: &str) -> (f64, f64) {
     let flags = ["--descheduling-interval=3s", "--dry-run", "--state=default/warm"];
-    let actuator = start(&binary("reseat-actuator"), &proxy.kubeconfig, &policy, &flags);
+    let actuator = start(&binary("reseat-actuator"), &proxy.kubeconfig, policy, &flags);
     let [before, after] = [1, 6].map(|cycles| {
         wait_for_logged(&actuator, "cycle done", cycles);
-        actuator.cpu()
+        (actuator.main_thread_cpu(), actuator.cpu())
     });
-    let each = (after - before) / 5.0;
-    println!("a dry run on a warm mirror: {each:.2} CPU-seconds, {:.1}% of a first cycle", 100.0 * each / first_cycle);
+    let (main, all) = ((after.0 - before.0) / 5.0, (after.1 - before.1) / 5.0);
+    (main, all - main)
 }
 
 pub(crate) fn throughput() {
