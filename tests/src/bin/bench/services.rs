@@ -5,22 +5,37 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
 use futures::future::join_all;
+use http::uri::PathAndQuery;
 use prost::Message;
 use reseat_proto::{
     Time,
     transport::{MAX_MESSAGE_BYTES, Pool},
-    v1::{self, decider_client::DeciderClient, plan_request::Cluster},
+    v1,
 };
 use reseat_tests::{
     Plane, Process, binary,
     generator::{self, Generator},
     json, wait_until,
 };
+use tonic::{Request, Status, client::Grpc};
+use tonic_prost::ProstCodec;
 
 use crate::load::load;
 
 const SPAN: Duration = Duration::from_secs(8);
+
+/// A `PlanRequest` whose fields are encoded already. The caller shares the deciders' cores, so it must do next to nothing.
+#[derive(Clone, Message)]
+struct EncodedRequest {
+    #[prost(string, tag = "1")]
+    policy: String,
+    #[prost(bytes = "bytes", tag = "2")]
+    snapshot: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    now: Bytes,
+}
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn deciders(nodes: usize) {
@@ -32,8 +47,8 @@ pub(crate) async fn deciders(nodes: usize) {
         wire.encoded_len() as f64 * 100.0 / json as f64
     );
     let [.., (_, policy)] = generator::policies();
-    let now = Some(generator::NOW.parse::<Time>().unwrap().into());
-    let request = v1::PlanRequest { policy, cluster: Some(Cluster::Snapshot(wire)), now, ..Default::default() };
+    let now = prost_types::Timestamp::from(generator::NOW.parse::<Time>().unwrap());
+    let request = EncodedRequest { policy, snapshot: wire.encode_to_vec().into(), now: now.encode_to_vec().into() };
 
     let pinned = |core| {
         Process::spawn(
@@ -53,10 +68,10 @@ pub(crate) async fn deciders(nodes: usize) {
             let mut plans = 0;
             while started.elapsed() < SPAN {
                 pool.call(async |connection| {
-                    DeciderClient::new(connection)
-                        .max_decoding_message_size(MAX_MESSAGE_BYTES)
-                        .plan(request.clone())
-                        .await
+                    let mut client = Grpc::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);
+                    client.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+                    let path = PathAndQuery::from_static("/reseat.v1.Decider/Plan");
+                    client.unary(Request::new(request.clone()), path, ProstCodec::<_, ()>::default()).await
                 })
                 .await
                 .unwrap();
