@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use fixedbitset::FixedBitSet;
+use fixedbitset::{Block, FixedBitSet};
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident)*) => {$(
@@ -46,6 +46,9 @@ ids! {
     DomainId
 }
 
+/// One for each of a run of nodes. Unlike shifts, these let a loop take several nodes at a step.
+const BITS: [u32; 16] = [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768];
+
 /// A set of the cluster's nodes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct NodeSet(FixedBitSet);
@@ -53,6 +56,16 @@ pub(crate) struct NodeSet(FixedBitSet);
 impl NodeSet {
     pub(super) fn none(nodes: usize) -> Self {
         Self(FixedBitSet::with_capacity(nodes))
+    }
+
+    /// The nodes whose value is at least `bar`.
+    pub(crate) fn reaching(by_node: &[i32], bar: i32) -> Self {
+        let bits =
+            |run: &[i32]| run.iter().zip(BITS).map(|(&value, bit)| if value >= bar { bit } else { 0 }).sum::<u32>();
+        let words = by_node.chunks(Block::BITS as usize).map(|word| {
+            word.chunks(BITS.len()).rfold(0, |higher: Block, run| higher << BITS.len() | bits(run) as Block)
+        });
+        Self(FixedBitSet::with_capacity_and_blocks(by_node.len(), words))
     }
 
     pub(crate) fn with(mut self, nodes: impl IntoIterator<Item = NodeId>) -> Self {
@@ -95,17 +108,17 @@ impl NodeSet {
         self.0.ones().map(NodeId::new)
     }
 
-    /// Several times as quick as collecting [`Self::iter`].
-    pub(crate) fn to_vec(&self) -> Vec<NodeId> {
-        let mut nodes = Vec::with_capacity(self.len());
-        for (mut word, first) in self.0.as_slice().iter().copied().zip((0..).step_by(usize::BITS as usize)) {
-            nodes.extend((0..word.count_ones()).map(|_| {
-                let lowest = word.trailing_zeros();
-                word &= word - 1;
-                NodeId(first + lowest)
-            }));
+    /// Gives every node that is not in the set this value.
+    pub(crate) fn pad(&self, by_node: &mut [i32], padding: i32) {
+        let words = by_node.chunks_mut(Block::BITS as usize).zip(self.0.as_slice());
+        for (values, &word) in words.filter(|&(_, &word)| word != Block::MAX) {
+            for (run, shift) in values.chunks_mut(BITS.len()).zip((0..).step_by(BITS.len())) {
+                let members = (word >> shift) as u32;
+                run.iter_mut()
+                    .zip(BITS)
+                    .for_each(|(value, bit)| *value = if members & bit == 0 { padding } else { *value });
+            }
         }
-        nodes
     }
 
     pub(crate) fn retain(&mut self, mut keep: impl FnMut(NodeId) -> bool) {

@@ -45,11 +45,9 @@ impl<'a> Topology<'a> {
     }
 
     /// How many domains these nodes are in. Those that lack the label count as one.
-    pub(crate) fn count_among(&self, nodes: &[NodeId]) -> usize {
-        let (unlabelled, all) = (self.values.len(), self.values.len() + usize::from(!self.labelled.is_full()));
-        let mut seen = vec![false; unlabelled + 1];
-        let slots = nodes.iter().map(|&node| self.domain(node).map_or(unlabelled, DomainId::index));
-        slots.filter(|&slot| !std::mem::replace(&mut seen[slot], true)).take(all).count()
+    pub(crate) fn count_among(&self, nodes: &NodeSet) -> usize {
+        let domains = self.members.iter().filter(|members| members.iter().any(|&node| nodes.contains(node)));
+        domains.count() + usize::from(nodes.clone().and(&self.labelled) != *nodes)
     }
 
     fn holding(&self, value: &str) -> impl Iterator<Item = NodeId> + use<'a, '_> {

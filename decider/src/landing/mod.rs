@@ -19,9 +19,10 @@ use std::cmp::Reverse;
 
 use reseat_proto::v1::{Cause, HostPort, InlineDisk, Landing, Obstacle, Rejection};
 
+use self::scores::Contenders;
 use crate::{
     Observer,
-    cluster::{Census, Matcher, NamespaceId, NodeId, PodView, Role, Working},
+    cluster::{Census, Matcher, NamespaceId, NodeId, NodeSet, PodView, Role, Working},
     gates::{Gate, fits_nowhere, is_daemon, keep_if},
     planner::Want,
     policy::{Profile, additions::Scoring},
@@ -92,8 +93,8 @@ impl Settings {
     }
 }
 
-/// The nodes that the scheduler may pick, the best first; or why each node was turned down.
-type Prediction = Result<Vec<NodeId>, Vec<Rejection>>;
+/// The nodes that the scheduler may pick, or why each node was turned down.
+type Prediction = Result<Contenders, Vec<Rejection>>;
 
 pub(crate) struct Scheduler<'a> {
     census: Census<'a, Set<'a>>,
@@ -137,7 +138,7 @@ impl<'a> Scheduler<'a> {
         for pod in waiting.into_iter().chain(replaced).take_while(|_| !observer.has_left()) {
             let nominated = cluster.node_id(&pod.state.nominated_node).filter(|_| pod.node.is_empty());
             let node = nominated
-                .or_else(|| scheduler.predict(working, pod, World::Lingering, scoring).ok().map(|nodes| nodes[0]));
+                .or_else(|| scheduler.predict(working, pod, World::Lingering, scoring).ok().map(|nodes| nodes.first));
             node.into_iter().for_each(|node| working.arrive(pod, node));
             let is_refused =
                 pod.condition("PodScheduled").is_some_and(|(condition, _)| condition.reason == "Unschedulable");
@@ -165,23 +166,23 @@ impl<'a> Scheduler<'a> {
         let (nodes, verdict) =
             match volumes::predictable(working.cluster, pod).and_then(|()| self.understands(working, pod)) {
                 Ok(()) => self.judge(working, pod, want, settings),
-                Err(obstacle) => (Vec::new(), Err(obstacle)),
+                Err(obstacle) => (None, Err(obstacle)),
             };
         let cares = !matches!(want, Want::Nothing);
         if settings.require && cares {
             verdict.clone()?;
         }
-        match nodes.first() {
-            Some(&node) => working.arrive(pod, node),
+        let (first, all) = nodes.map(|nodes| (Some(nodes.first), nodes.all)).unwrap_or_default();
+        match first {
+            Some(node) => working.arrive(pod, node),
             None => self.pending += usize::from(cares),
         }
-        let name = |&node: &NodeId| working.cluster.nodes[node].name.clone();
-        let by_name = working.cluster.no_nodes().with(nodes.iter().copied());
-        let listed = if settings.brief && by_name.len() > settings.listed { 0 } else { settings.listed };
+        let name = |node: NodeId| working.cluster.nodes[node].name.clone();
+        let listed = if settings.brief && all.len() > settings.listed { 0 } else { settings.listed };
         Ok(cares.then(|| Landing {
-            node: nodes.first().map(name).unwrap_or_default(),
-            candidates: by_name.iter().take(listed).map(|node| name(&node)).collect(),
-            candidate_count: by_name.len() as u32,
+            node: first.map(name).unwrap_or_default(),
+            candidates: all.iter().take(listed).map(name).collect(),
+            candidate_count: all.len() as u32,
             doubt: verdict.err(),
         }))
     }
@@ -201,14 +202,14 @@ impl<'a> Scheduler<'a> {
         )
     }
 
-    /// Every node that the replacement may get, the one to charge first, and whether they will do.
+    /// Every node that the replacement may get, and whether they will do.
     fn judge(
         &mut self,
         working: &mut Working<'a>,
         pod: PodView<'a>,
         want: Want<'_, 'a>,
         settings: Settings,
-    ) -> (Vec<NodeId>, Gate) {
+    ) -> (Option<Contenders>, Gate) {
         let scoring = settings.scoring;
         let alone = |scheduler: &mut Self, working: &mut Working<'a>| {
             working.set_vanished(pod, true);
@@ -224,49 +225,55 @@ impl<'a> Scheduler<'a> {
             if waits { alone(self, working) } else { self.predict(working, pod, World::Lingering, scoring) };
         if early.is_err() && self.could_preempt(working, pod) {
             let message = "no node has room at once, so its replacement could preempt a pod of lower priority";
-            return (Vec::new(), Err(Obstacle::new(Cause::WouldPreempt, message)));
+            return (None, Err(Obstacle::new(Cause::WouldPreempt, message)));
         } else if early.is_err() && !waits && matches!(want, Want::Anywhere) && !affinity::stalls(working.cluster, pod)
         {
             early = alone(self, working);
         }
 
         // It must do in both worlds, so the first objection is reason enough.
-        let mut checked = 0;
+        let mut checked = working.cluster.no_nodes();
         if let Some(nodes) = early.as_ref().ok().filter(|_| settings.require) {
-            match self.helps(working, pod, want, nodes) {
-                Ok(()) => checked = nodes.len(),
-                Err(obstacle) => return (Vec::new(), Err(obstacle)),
+            match self.helps(working, pod, want, nodes.first, &nodes.all) {
+                Ok(()) => checked.clone_from(&nodes.all),
+                Err(obstacle) => return (None, Err(obstacle)),
             }
         }
         let late = self.predict(working, pod, World::Cleared, scoring);
         let (nodes, rejections) = match (early, late) {
-            (Ok(mut early), Ok(late)) => {
-                let known = working.cluster.no_nodes().with(early.iter().copied());
-                early.extend(late.into_iter().filter(|&node| !known.contains(node)));
-                (early, None)
-            }
-            (Err(rejections), late) => (late.unwrap_or_default(), Some(rejections)),
-            (Ok(_), Err(rejections)) => (Vec::new(), Some(rejections)),
+            (Ok(early), Ok(late)) => (Some(Contenders { all: early.all.or(&late.all), ..early }), None),
+            (Err(rejections), late) => (late.ok(), Some(rejections)),
+            (Ok(_), Err(rejections)) => (None, Some(rejections)),
         };
-        let helps = self.helps(working, pod, want, nodes.get(checked..).unwrap_or_default());
+        let helps = nodes
+            .as_ref()
+            .map_or(Ok(()), |nodes| self.helps(working, pod, want, nodes.first, &checked.inverted().and(&nodes.all)));
         match rejections {
             None => (nodes, helps),
-            Some(_) if self.pending < settings.allow_pending => (Vec::new(), helps),
+            Some(_) if self.pending < settings.allow_pending => (None, helps),
             Some(rejections) => {
-                (Vec::new(), Err(fits_nowhere(Cause::WouldBePending, "its replacement would fit no node", rejections)))
+                (None, Err(fits_nowhere(Cause::WouldBePending, "its replacement would fit no node", rejections)))
             }
         }
     }
 
-    fn helps(&mut self, working: &Working<'a>, pod: PodView<'a>, want: Want<'_, 'a>, nodes: &[NodeId]) -> Gate {
-        let (Want::Elsewhere(objection) | Want::Balanced(objection), [_, ..]) = (want, nodes) else { return Ok(()) };
+    /// An objection to the likeliest node is given before one to any other.
+    fn helps(
+        &mut self,
+        working: &Working<'a>,
+        pod: PodView<'a>,
+        want: Want<'_, 'a>,
+        likeliest: NodeId,
+        nodes: &NodeSet,
+    ) -> Gate {
+        let (Want::Elsewhere(objection) | Want::Balanced(objection)) = want else { return Ok(()) };
         keep_if(
-            pod.at.is_some_and(|own| nodes.contains(&own)),
+            pod.at.is_some_and(|own| nodes.contains(own)),
             Cause::WouldReturn,
             || "its replacement could land on the same node",
         )?;
         let spreads = if matches!(want, Want::Balanced(_)) { self.own_spreads(working, pod) } else { Vec::new() };
-        for &node in nodes {
+        for node in std::iter::once(likeliest).chain(nodes.iter()) {
             let worsened = || spreads.iter().find_map(|spread| spread.worsened_by_move(pod.at?, node));
             if let Some(why) = objection(working, pod, node).or_else(worsened) {
                 let name = &working.cluster.nodes[node].name;
@@ -279,12 +286,12 @@ impl<'a> Scheduler<'a> {
     fn predict(&mut self, working: &Working<'a>, pod: PodView<'a>, world: World, scoring: Scoring) -> Prediction {
         let mut funnel = self.filter(working, pod, world);
         let fit = self.room.fit(working, pod, world, scoring);
-        let feasible = funnel.nodes.clone().and(&fit.nodes).to_vec();
-        if feasible.is_empty() {
+        let feasible = funnel.nodes.clone().and(&fit.nodes);
+        if feasible.len() == 0 {
             funnel.reject_for_room(|node| self.room.shortage(pod, node, world));
             return Err(funnel.rejections);
         }
-        let totals = feasible.iter().map(|&node| fit.scores[node].into()).collect();
+        let totals = fit.scores.iter().copied().map(i32::from).collect();
         Ok(self.contenders(working, pod, world, &feasible, totals))
     }
 }

@@ -6,29 +6,36 @@
 //! certain either, and parallel workers leave gaps in the row, so the sample is also taken for a
 //! random one.
 
+use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use reseat_proto::v1::Node;
 
-use crate::cluster::NodeId;
+use crate::cluster::{NodeId, NodeSet};
 
 const ALWAYS_SCORED: usize = 100;
 /// How often a random sample may do worse than is assured.
 const RISK: f64 = 0.001;
 
 pub(super) struct Orders {
-    nodes: usize,
     quota: usize,
     /// The scheduler's list follows names after its restart, and creation while it runs.
-    lists: Vec<Vec<NodeId>>,
+    lists: Vec<List>,
+}
+
+struct List {
+    /// Twice over, since the search wraps around.
+    nodes: Vec<NodeId>,
+    /// By node.
+    places: Vec<usize>,
 }
 
 /// The samples that may be drawn from some feasible nodes.
-pub(super) struct Samples {
-    pub(super) size: usize,
-    /// For each list, the positions among the feasible nodes, in whole blocks.
-    rows: Vec<Vec<u32>>,
+pub(super) struct Samples<'s> {
+    /// Stretches of the lists, each with half a quota of feasible nodes.
+    blocks: Vec<&'s [NodeId]>,
     /// But for [`RISK`], a random sample holds one of any this many nodes.
     enough: usize,
+    pub(super) feasible: &'s NodeSet,
 }
 
 impl Orders {
@@ -39,71 +46,85 @@ impl Orders {
         ids.sort_by_key(|id| nodes[id.index()].created);
         let mut lists = vec![by_name, interleaved(nodes, &ids)];
         lists.dedup();
-        Self { nodes: nodes.len(), quota: (nodes.len() * percent / 100).max(ALWAYS_SCORED), lists }
+        Self {
+            quota: (nodes.len() * percent / 100).max(ALWAYS_SCORED),
+            lists: lists.iter().map(|order| List::new(order)).collect(),
+        }
+    }
+
+    /// How many of `feasible` are scored.
+    pub(super) fn scored(&self, feasible: &NodeSet) -> usize {
+        feasible.len().min(self.quota)
     }
 
     /// `None` if all of `feasible` are scored.
-    pub(super) fn samples(&self, feasible: &[NodeId]) -> Option<Samples> {
-        let left_out = feasible.len().checked_sub(self.quota).filter(|&left_out| left_out > 0)?;
-        let mut positions = vec![u32::MAX; self.nodes];
-        feasible.iter().zip(0..).for_each(|(&node, at)| positions[node] = at);
-        let rows = self.lists.iter().map(|list| {
-            let mut row = sieve(list.iter().map(|&node| (positions[node], positions[node] != u32::MAX)));
-            // The search wraps around, so the last block is filled from the first.
-            row.extend_from_within(..row.len().next_multiple_of(self.quota / 2) - row.len());
-            row
-        });
-        let enough = (RISK.ln() / (left_out as f64 / feasible.len() as f64).ln()).ceil() as usize;
-        Some(Samples { size: self.quota, rows: rows.collect(), enough: enough.min(left_out + 1) })
+    pub(super) fn samples<'s>(&'s self, feasible: &'s NodeSet) -> Option<Samples<'s>> {
+        let count = feasible.len();
+        let left_out = count.checked_sub(self.quota).filter(|&left_out| left_out > 0)?;
+        let blocks = self.lists.iter().flat_map(|list| list.blocks(feasible, self.quota / 2));
+        let enough = (RISK.ln() / (left_out as f64 / count as f64).ln()).ceil() as usize;
+        Some(Samples { blocks: blocks.collect(), enough: enough.min(left_out + 1), feasible })
     }
 }
 
-impl Samples {
-    /// Given a value for each feasible node: one that a sample's best reaches, but for [`RISK`].
-    pub(super) fn assured(&self, values: &[i32]) -> i32 {
-        let mut assured = nth_highest(values, self.enough);
-        for block in self.rows.iter().flat_map(|row| row.chunks(self.size / 2)) {
-            let block = block.iter().map(|&at| values[at as usize]);
-            if block.clone().all(|value| value < assured) {
-                assured = block.max().unwrap_or(assured);
+impl List {
+    fn new(order: &[NodeId]) -> Self {
+        let mut places = vec![0; order.len()];
+        order.iter().enumerate().for_each(|(place, &node)| places[node] = place);
+        Self { nodes: order.repeat(2), places }
+    }
+
+    /// Cuts the list after every `size` feasible nodes. The last block is filled from the first.
+    fn blocks(&self, feasible: &NodeSet, size: usize) -> impl Iterator<Item = &[NodeId]> {
+        let mut gaps = FixedBitSet::with_capacity(self.nodes.len());
+        for place in feasible.clone().inverted().iter().map(|node| self.places[node]) {
+            gaps.insert(place);
+            gaps.insert(place + self.places.len());
+        }
+        let mut end = 0;
+        (0..feasible.len().div_ceil(size)).map(move |_| {
+            let (start, mut lacking) = (end, size);
+            while lacking > 0 {
+                (end, lacking) = (end + lacking, gaps.count_ones(end..end + lacking));
+            }
+            &self.nodes[start..end]
+        })
+    }
+}
+
+impl Samples<'_> {
+    /// A value that a sample's best reaches, but for [`RISK`]. No node that is not feasible may
+    /// have a higher value than any that is.
+    pub(super) fn assured(&self, by_node: &[i32]) -> i32 {
+        let mut high = i32::MAX;
+        for block in &self.blocks {
+            let block = block.iter().map(|node| by_node[node.index()]);
+            if block.clone().all(|value| value < high) {
+                high = block.max().unwrap_or(high);
             }
         }
-        assured
-    }
-}
-
-/// The items that are marked to be kept. A filter would branch on each, unpredictably.
-pub(super) fn sieve<T: Copy + Default>(items: impl ExactSizeIterator<Item = (T, bool)>) -> Vec<T> {
-    let (mut kept, mut length) = (vec![T::default(); items.len()], 0);
-    for (item, keep) in items {
-        kept[length] = item;
-        length += usize::from(keep);
-    }
-    kept.truncate(length);
-    kept
-}
-
-pub(super) fn extremes(values: &[i32]) -> (i32, i32) {
-    values.iter().fold((i32::MAX, i32::MIN), |(least, most), &value| (least.min(value), most.max(value)))
-}
-
-/// By bisection, since scores span a short range and counting takes many values at a step.
-fn nth_highest(values: &[i32], n: usize) -> i32 {
-    // The least of any `n` values is at most the answer.
-    let (mut low, mut high) = (extremes(&values[..n]).0, values.iter().copied().max().unwrap_or(0));
-    while low < high {
-        let middle = low.midpoint(high).max(low + 1);
-        let mut reaching = 0;
-        let suffices = |run: &[i32]| {
-            reaching += run.iter().map(|&value| u32::from(value >= middle)).sum::<u32>() as usize;
-            reaching >= n
-        };
-        match values.chunks(256).any(suffices) {
-            true => low = middle,
-            false => high = middle - 1,
+        if self.do_enough_reach(by_node, high) {
+            return high;
         }
+        // By bisection, since scores span a short range and counting takes many values at a step.
+        let mut low = self.feasible.iter().take(self.enough).map(|node| by_node[node.index()]).min().unwrap_or(high);
+        while low + 1 < high {
+            let middle = low.midpoint(high);
+            match self.do_enough_reach(by_node, middle) {
+                true => low = middle,
+                false => high = middle,
+            }
+        }
+        low
     }
-    low
+
+    fn do_enough_reach(&self, by_node: &[i32], bar: i32) -> bool {
+        let mut reaching = 0;
+        by_node.chunks(256).any(|run| {
+            reaching += run.iter().map(|&value| u32::from(value >= bar)).sum::<u32>() as usize;
+            reaching >= self.enough
+        })
+    }
 }
 
 /// One node of each zone in turn, with the zones in the order of their first node.
@@ -121,4 +142,39 @@ fn interleaved(nodes: &[&Node], order: &[NodeId]) -> Vec<NodeId> {
     let mut ranked: Vec<_> = ranked.collect();
     ranked.sort_unstable();
     ranked.into_iter().map(|(.., id)| id).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), cases: 200, failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn what_is_assured_is_the_weakest_blocks_best_or_what_enough_nodes_reach(
+            nodes in vec((any::<u32>(), 0..100, any::<i32>()), 150..700),
+            least_lot in 0..70,
+            span in 1..300,
+        ) {
+            let mut order: Vec<_> = (0..nodes.len()).map(NodeId::new).collect();
+            order.sort_by_key(|&node| nodes[node].0);
+            let (lots, mut values): (Vec<_>, Vec<_>) = nodes.iter().map(|&(_, lot, value)| (lot, value % span)).unzip();
+            let mut row: Vec<_> = order.iter().filter(|&&node| lots[node] >= least_lot).map(|&node| values[node]).collect();
+
+            let orders = Orders { quota: 100, lists: vec![List::new(&order)] };
+            let feasible = NodeSet::reaching(&lots, least_lot);
+            let samples = orders.samples(&feasible);
+            prop_assert_eq!(samples.is_some(), row.len() > 100);
+            let Some(samples) = samples else { return Ok(()) };
+            feasible.pad(&mut values, i32::MIN);
+
+            let best_of_block = |start| *row.iter().cycle().skip(start).take(50).max().unwrap();
+            let weakest = (0..row.len()).step_by(50).map(best_of_block).min().unwrap();
+            row.sort_unstable();
+            prop_assert_eq!(samples.assured(&values), weakest.min(row[row.len() - samples.enough]));
+        }
+    }
 }

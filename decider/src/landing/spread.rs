@@ -1,6 +1,6 @@
 //! Topology spread: a pod's own constraints, or else the scheduler's defaults.
 
-use std::{borrow::Cow, cell::OnceCell, rc::Rc};
+use std::{cell::OnceCell, rc::Rc};
 
 use foldhash::HashMap;
 use reseat_proto::v1::SpreadConstraint;
@@ -74,6 +74,15 @@ struct Extremes {
 impl Spread<'_> {
     fn count(&self, domain: DomainId) -> i64 {
         self.counts[domain].into()
+    }
+
+    fn occupied_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.occupied.iter().flat_map(|&domain| &self.topology.members[domain]).copied()
+    }
+
+    /// What a domain with `count` pods adds to a node's score, in fixed point.
+    fn cost(&self, count: i32, weight: f64) -> i64 {
+        (self.max_skew - 1).clamp(0, 1 << 20) * ONE + (f64::from(count) * weight) as i64
     }
 
     fn extremes(&self) -> Extremes {
@@ -191,46 +200,46 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    /// The raw score of each of `feasible`, where lower is better; negative for a node that lacks
-    /// one of the pod's own keys, and so is left out. `None` if the pod is not spread. The scheduler
-    /// looks at only `scored` of them.
-    pub(super) fn spread_scores(
-        &mut self,
-        working: &Working<'a>,
-        pod: PodView<'a>,
-        feasible: &[NodeId],
-        scored: usize,
-    ) -> Option<Vec<i32>> {
-        let (keyed, spreads) = if pod.template.spread_constraints.is_empty() {
+    /// The raw score of each node, where lower is better; negative for a node that lacks one of the
+    /// pod's own keys, and so is left out. Empty if the pod is not spread.
+    pub(super) fn spread_scores(&mut self, working: &Working<'a>, pod: PodView<'a>, feasible: &NodeSet) -> Vec<i32> {
+        let (keyed, mut spreads) = if pod.template.spread_constraints.is_empty() {
             (working.cluster.no_nodes().inverted(), self.default_spreads(working, pod))
         } else {
             let (keyed, spreads) = self.spreads(working, pod, false);
             (keyed, spreads.into_iter().map(|(_, spread)| spread).collect())
         };
-        if spreads.is_empty() {
-            return None;
-        }
-        let mut counted = Cow::Borrowed(feasible);
-        if !keyed.is_full() {
-            counted.to_mut().retain(|&node| keyed.contains(node));
-        }
-        let base = |spread: &Spread<'_>| (spread.max_skew - 1).clamp(0, 1 << 20) * ONE;
-        // By node, and with a half for rounding.
-        let mut sums = vec![ONE / 2 + spreads.iter().map(base).sum::<i64>(); working.cluster.nodes.len()];
-        for spread @ Spread { topology, counts, occupied, .. } in &spreads {
+        spreads.sort_by_key(|spread| spread.counts.len());
+        let counted = feasible.clone().and(&keyed);
+        let weights = spreads.iter().map(|spread| {
             let domains = match spread.key {
-                HOSTNAME => counted.len() * scored / feasible.len(),
-                _ => topology.count_among(&counted),
+                HOSTNAME => counted.len() * self.orders.scored(feasible) / feasible.len(),
+                _ => spread.topology.count_among(&counted),
             };
-            let weight = (domains as f64 + 2.0).ln() * ONE as f64;
-            for &domain in occupied {
-                let cost = (f64::from(counts[domain]) * weight) as i64;
-                topology.members[domain].iter().for_each(|&node| sums[node] += cost);
-            }
-            // A node that lacks the key of a default constraint scores 0 for it.
-            topology.labelled.clone().inverted().iter().for_each(|node| sums[node] -= base(spread));
+            (domains as f64 + 2.0).ln() * ONE as f64
+        });
+        let weighted: Vec<_> = spreads.iter().zip(weights).collect();
+        let [(coarsest, weight), finer @ ..] = &weighted[..] else { return Vec::new() };
+
+        // Most nodes differ only in their coarsest domain. The rest are worked out one by one.
+        let round = |sum: i64| (sum + ONE / 2).div_euclid(ONE) as i32;
+        let elsewhere: i64 = finer.iter().map(|(spread, weight)| spread.cost(0, *weight)).sum();
+        let by_count = |count| round(elsewhere + coarsest.cost(count, *weight));
+        let mut raws = vec![by_count(0); working.cluster.nodes.len()];
+        for &domain in &coarsest.occupied {
+            let raw = by_count(coarsest.counts[domain]);
+            coarsest.topology.members[domain].iter().for_each(|&node| raws[node] = raw);
         }
-        keyed.inverted().iter().for_each(|node| sums[node] = -ONE);
-        Some(feasible.iter().map(|&node| sums[node].div_euclid(ONE) as i32).collect())
+        let labelled = spreads.iter().fold(keyed.clone(), |nodes, spread| nodes.and(&spread.topology.labelled));
+        let lacking = labelled.inverted().and(&counted);
+        for node in finer.iter().flat_map(|(spread, _)| spread.occupied_nodes()).chain(lacking.iter()) {
+            // A node that lacks the key of a default constraint scores 0 for it.
+            let cost = |&(spread, weight): &(&Spread<'_>, f64)| {
+                Some(spread.cost(spread.counts[spread.topology.domain(node)?], weight))
+            };
+            raws[node] = round(weighted.iter().filter_map(cost).sum());
+        }
+        keyed.pad(&mut raws, -1);
+        raws
     }
 }
