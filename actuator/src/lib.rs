@@ -23,6 +23,7 @@ mod metrics;
 mod mirror;
 mod policy_file;
 mod process;
+mod runtime;
 mod service;
 mod state;
 mod survey;

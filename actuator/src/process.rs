@@ -6,10 +6,7 @@ use reseat_proto::{
     Printable,
     transport::{self, Pool, SetupError, TlsFiles},
 };
-use tokio::{
-    net::TcpListener,
-    runtime::{Builder, Runtime},
-};
+use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
@@ -20,6 +17,7 @@ use crate::{
     fleet::{Fleet, Roster},
     lease::Election,
     policy_file::PolicyFile,
+    runtime,
     service::{self, Grants},
 };
 
@@ -43,7 +41,7 @@ pub(crate) fn main() -> ExitCode {
         println!("reseat-actuator {}", env!("CARGO_PKG_VERSION"));
         return ExitCode::SUCCESS;
     }
-    let runtime = runtime(flags.clusters.is_some()).map_err(|error| Failure::Run(error.to_string()));
+    let runtime = runtime::build(flags.clusters.is_some()).map_err(|error| Failure::Run(error.to_string()));
     let outcome = runtime.and_then(|runtime| {
         let outcome = runtime.block_on(run(flags));
         // A credential plugin that hangs must not keep the process.
@@ -53,18 +51,6 @@ pub(crate) fn main() -> ExitCode {
     let Err(failure) = outcome else { return ExitCode::SUCCESS };
     eprintln!("error: {}", Printable(&failure.to_string()));
     ExitCode::from(if matches!(failure, Failure::Input(_)) { 2 } else { 1 })
-}
-
-fn runtime(has_many_clusters: bool) -> std::io::Result<Runtime> {
-    let mut builder = Builder::new_multi_thread();
-    if !has_many_clusters {
-        // One cluster's work is one task and its requests. Handing those between threads costs more than it saves.
-        builder = Builder::new_current_thread();
-        // Waking for each packet costs more than handling it does, so packets are left to gather for a moment.
-        builder.on_thread_park(|| std::thread::sleep(Duration::from_millis(1)));
-    }
-    // The allocator reuses the memory that a plan took only once the plan's thread has ended.
-    builder.thread_keep_alive(Duration::ZERO).enable_all().build()
 }
 
 async fn run(flags: Flags) -> Result<(), Failure> {

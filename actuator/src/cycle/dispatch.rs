@@ -18,6 +18,7 @@ use crate::{
     evict::{self, Answer, Job, Lane, MAX_WAIT},
     ledger::{Entry, Move, Stage},
     metrics::Subject,
+    runtime::Haste,
 };
 
 const PROPOSED: &str = "Proposed";
@@ -144,8 +145,10 @@ impl Engine {
         let (api, grace) = (self.api.clone(), self.conduct.grace_period);
         let pod = &job.pod;
         let span = tracing::debug_span!(parent: &job.span, "evict", k8s.namespace.name = &*pod.namespace, k8s.pod.name = &*pod.name, strategy = job.motive.strategy);
+        let haste = self.queue.is_blocked().then(Haste::new);
         let request = async move {
             let answer = Answer::of(evict::send(&api, &job.pod, &job.motive, grace).await, &accepting);
+            drop(haste);
             Done::Answered(Box::new(job), answer)
         };
         self.tasks.spawn(request.instrument(span));
