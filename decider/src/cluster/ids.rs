@@ -100,6 +100,10 @@ impl NodeSet {
         self.0.count_ones(..)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_clear()
+    }
+
     pub(crate) fn is_full(&self) -> bool {
         self.0.is_full()
     }

@@ -44,14 +44,26 @@ impl<'a> Topology<'a> {
         *self.of.get(node.index())?
     }
 
+    pub(crate) fn nodes_in(&self, domains: impl IntoIterator<Item = DomainId>) -> impl Iterator<Item = NodeId> {
+        domains.into_iter().flat_map(|domain| &self.members[domain]).copied()
+    }
+
+    pub(crate) fn has_any(&self, domain: DomainId, nodes: &NodeSet) -> bool {
+        self.members[domain].iter().any(|&node| nodes.contains(node))
+    }
+
+    /// The domains that these nodes are in.
+    pub(crate) fn domains_of(&self, nodes: &NodeSet) -> impl Iterator<Item = DomainId> {
+        (0..self.members.len()).map(DomainId::new).filter(|&domain| self.has_any(domain, nodes))
+    }
+
     /// How many domains these nodes are in. Those that lack the label count as one.
     pub(crate) fn count_among(&self, nodes: &NodeSet) -> usize {
-        let domains = self.members.iter().filter(|members| members.iter().any(|&node| nodes.contains(node)));
-        domains.count() + usize::from(nodes.clone().and(&self.labelled) != *nodes)
+        self.domains_of(nodes).count() + usize::from(nodes.clone().and(&self.labelled) != *nodes)
     }
 
     fn holding(&self, value: &str) -> impl Iterator<Item = NodeId> + use<'a, '_> {
-        self.ids.get(value).copied().into_iter().flat_map(|domain| &self.members[domain]).copied()
+        self.nodes_in(self.ids.get(value).copied())
     }
 }
 

@@ -267,6 +267,9 @@ impl<'a> Scheduler<'a> {
         nodes: &NodeSet,
     ) -> Gate {
         let (Want::Elsewhere(objection) | Want::Balanced(objection)) = want else { return Ok(()) };
+        if nodes.is_empty() {
+            return Ok(());
+        }
         keep_if(
             pod.at.is_some_and(|own| nodes.contains(own)),
             Cause::WouldReturn,
@@ -287,7 +290,7 @@ impl<'a> Scheduler<'a> {
         let mut funnel = self.filter(working, pod, world);
         let fit = self.room.fit(working, pod, world, scoring);
         let feasible = funnel.nodes.clone().and(&fit.nodes);
-        if feasible.len() == 0 {
+        if feasible.is_empty() {
             funnel.reject_for_room(|node| self.room.shortage(pod, node, world));
             return Err(funnel.rejections);
         }

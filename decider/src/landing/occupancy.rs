@@ -35,10 +35,7 @@ impl Scheduler<'_> {
             }
             None => {
                 let domains = counter.counts.iter().filter(|&(_, &count)| has_any(count));
-                working
-                    .cluster
-                    .no_nodes()
-                    .with(domains.flat_map(|(&domain, _)| &counter.topology.members[domain]).copied())
+                working.cluster.no_nodes().with(counter.topology.nodes_in(domains.map(|(&domain, _)| domain)))
             }
         };
         if counter.counts.len() >= WIDE {

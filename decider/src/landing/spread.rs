@@ -76,10 +76,6 @@ impl Spread<'_> {
         self.counts[domain].into()
     }
 
-    fn occupied_nodes(&self) -> impl Iterator<Item = NodeId> {
-        self.occupied.iter().flat_map(|&domain| &self.topology.members[domain]).copied()
-    }
-
     /// What a domain with `count` pods adds to a node's score, in fixed point.
     fn cost(&self, count: i32, weight: f64) -> i64 {
         (self.max_skew - 1).clamp(0, 1 << 20) * ONE + (f64::from(count) * weight) as i64
@@ -87,9 +83,7 @@ impl Spread<'_> {
 
     fn extremes(&self) -> Extremes {
         *self.extremes.get_or_init(|| {
-            let domains = self.counts.iter().zip(&self.topology.members);
-            let counted = domains.filter(|(_, nodes)| nodes.iter().any(|&node| self.counted.contains(node)));
-            let counts: Vec<_> = counted.map(|(&count, _)| i64::from(count)).collect();
+            let counts: Vec<_> = self.topology.domains_of(&self.counted).map(|domain| self.count(domain)).collect();
             let [fewest, most] = [counts.iter().min(), counts.iter().max()].map(|count| count.copied().unwrap_or(0));
             Extremes { domains: counts.len(), fewest, most }
         })
@@ -196,7 +190,7 @@ impl<'a> Scheduler<'a> {
             let is_full =
                 |&domain: &DomainId| spread.count(domain) + i64::from(spread.counts_itself) - floor > spread.max_skew;
             let full = spread.occupied.iter().copied().filter(is_full);
-            funnel.remove("topology spread", full.flat_map(|domain| &spread.topology.members[domain]).copied());
+            funnel.remove("topology spread", spread.topology.nodes_in(full));
         }
     }
 
@@ -232,7 +226,8 @@ impl<'a> Scheduler<'a> {
         }
         let labelled = spreads.iter().fold(keyed.clone(), |nodes, spread| nodes.and(&spread.topology.labelled));
         let lacking = labelled.inverted().and(&counted);
-        for node in finer.iter().flat_map(|(spread, _)| spread.occupied_nodes()).chain(lacking.iter()) {
+        let occupied = finer.iter().flat_map(|(spread, _)| spread.topology.nodes_in(spread.occupied.iter().copied()));
+        for node in occupied.chain(lacking.iter()) {
             // A node that lacks the key of a default constraint scores 0 for it.
             let cost = |&(spread, weight): &(&Spread<'_>, f64)| {
                 Some(spread.cost(spread.counts[spread.topology.domain(node)?], weight))

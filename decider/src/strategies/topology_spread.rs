@@ -56,9 +56,7 @@ impl<'a> Rule<'a> {
     fn levels(&self, domains: &[DomainId]) -> (Levels, f64) {
         let (nodes, counted) = &*self.nodes;
         let distinct: HashSet<_> = domains.iter().collect();
-        let uncounted = distinct
-            .into_iter()
-            .filter(|&&domain| !self.topology.members[domain].iter().any(|&node| nodes.contains(node)));
+        let uncounted = distinct.into_iter().filter(|&&domain| !self.topology.has_any(domain, nodes));
         let all = counted + uncounted.count();
         (Levels::new(all, domains.iter().copied()), domains.len() as f64 / all as f64)
     }
@@ -144,7 +142,7 @@ impl TopologySpread {
         let mut occupied = BTreeMap::<DomainId, Vec<_>>::new();
         pods.into_iter().for_each(|(domain, pod)| occupied.entry(domain).or_default().push(pod));
         let crowded = occupied.iter().filter(|(_, pods)| pods.len() as f64 >= mean);
-        crowded.flat_map(|(&domain, _)| &rule.topology.members[domain]).for_each(|&node| roomy.set(node, false));
+        rule.topology.nodes_in(crowded.map(|(&domain, _)| domain)).for_each(|node| roomy.set(node, false));
         let mut node_fit = NodeFit::new(roomy, "fits no node of an emptier domain");
         // An empty domain takes at least one pod, so more of them than pods make no difference.
         let total = occupied.values().map(Vec::len).sum::<usize>();
