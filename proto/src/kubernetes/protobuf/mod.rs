@@ -15,7 +15,7 @@ use prost::encoding::{WireType, decode_key, decode_varint};
 use serde::de::IgnoredAny;
 
 use self::{
-    replica::Gist,
+    replica::Models,
     wire::{Merge, Outcome, Value, read},
 };
 use super::{
@@ -49,10 +49,7 @@ pub struct PodListReader {
     buffer: Vec<u8>,
     place: Place,
     resource_version: String,
-    /// The last pod that was decoded in full.
-    model: Option<(Gist, Arc<Pod>)>,
-    /// Kept for its allocation.
-    gist: Gist,
+    models: Models,
 }
 
 impl PodListReader {
@@ -131,15 +128,12 @@ impl PodListReader {
     }
 
     fn item(&mut self, item: Value<'_>, decoder: &mut Decoder) -> Outcome<Decoded> {
-        let (pod, defect) = match (self.gist.extract(item), &self.model) {
-            (Ok(own), Some((gist, model))) if *gist == self.gist => {
-                (Arc::new(own.as_replica_of(model, &mut decoder.interners)), None)
-            }
-            (own, _) => {
+        let (pod, defect) = match self.models.replicate(item, &mut decoder.interners) {
+            Some(replica) => (Arc::new(replica), None),
+            None => {
                 let (pod, defect) = decode(item, decoder)?;
-                if own.is_ok() && defect.is_none() {
-                    let spare = self.model.replace((std::mem::take(&mut self.gist), pod.clone()));
-                    self.gist = spare.map(|(gist, _)| gist).unwrap_or_default();
+                if defect.is_none() {
+                    self.models.add(item, &pod);
                 }
                 (pod, defect)
             }

@@ -73,14 +73,15 @@ fn last_of(items: &[&[u8]]) -> Option<Option<Object>> {
 }
 
 #[test]
-fn replicas_have_one_gist() {
-    let gists = [1, 2].map(|n| {
-        let mut gist = Gist::default();
-        gist.extract(Value::Bytes(&replica(n))).unwrap();
-        gist
-    });
-    assert_eq!(gists[0], gists[1]);
-    assert!(matches!(last_of(&[&replica(1), &replica(2)]), Some(Some(Object::Pod(pod))) if *pod.node == *"node-2"));
+fn a_replica_is_recognised_behind_a_few_other_pods() {
+    let (mut reader, mut decoder) = (PodListReader::default(), Decoder::default());
+    let other = |phase| [replica(1), message(3, &[&text(1, phase)])].concat();
+    for item in [replica(1), other("Pending"), other("Failed"), other("Unknown")] {
+        reader.item(Value::Bytes(&item), &mut decoder).unwrap();
+    }
+    // Its name and address are longer than the model's.
+    let recognised = reader.models.replicate(Value::Bytes(&replica(100)), &mut decoder.interners).unwrap();
+    assert_eq!(Some(Some(Object::Pod(recognised.into()))), last_of(&[&replica(100)]));
 }
 
 #[test]
