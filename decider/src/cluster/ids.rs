@@ -46,26 +46,32 @@ ids! {
     DomainId
 }
 
-/// One for each of a run of nodes. Unlike shifts, these let a loop take several nodes at a step.
-const BITS: [u32; 16] = [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768];
+/// How many runs of 16 nodes a block holds.
+const RUNS: u32 = Block::BITS / u16::BITS;
 
 /// A set of the cluster's nodes.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct NodeSet(FixedBitSet);
 
 impl NodeSet {
-    pub(super) fn none(nodes: usize) -> Self {
+    pub(crate) fn none(nodes: usize) -> Self {
         Self(FixedBitSet::with_capacity(nodes))
     }
 
-    /// The nodes whose value is at least `bar`.
-    pub(crate) fn reaching(by_node: &[i32], bar: i32) -> Self {
-        let bits =
-            |run: &[i32]| run.iter().zip(BITS).map(|(&value, bit)| if value >= bar { bit } else { 0 }).sum::<u32>();
-        let words = by_node.chunks(Block::BITS as usize).map(|word| {
-            word.chunks(BITS.len()).rfold(0, |higher: Block, run| higher << BITS.len() | bits(run) as Block)
-        });
-        Self(FixedBitSet::with_capacity_and_blocks(by_node.len(), words))
+    /// The inverse of [`Self::runs`].
+    pub(crate) fn from_runs(nodes: usize, runs: impl Iterator<Item = u16>) -> Self {
+        let mut set = Self::none(nodes);
+        let blocks = set.0.as_mut_slice();
+        for (at, run) in (0..).zip(runs).filter(|&(_, run)| run != 0) {
+            blocks[(at / RUNS) as usize] |= Block::from(run) << (at % RUNS * u16::BITS);
+        }
+        set
+    }
+
+    /// The members of each 16 nodes in turn, as bits.
+    pub(crate) fn runs(&self) -> impl Iterator<Item = u16> {
+        let blocks = self.0.as_slice();
+        (0..blocks.len() as u32 * RUNS).map(|at| (blocks[(at / RUNS) as usize] >> (at % RUNS * u16::BITS)) as u16)
     }
 
     pub(crate) fn with(mut self, nodes: impl IntoIterator<Item = NodeId>) -> Self {
@@ -84,8 +90,20 @@ impl NodeSet {
     }
 
     pub(crate) fn or(mut self, other: &Self) -> Self {
-        self.0.union_with(&other.0);
+        self.add(other);
         self
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.0.union_with(&other.0);
+    }
+
+    pub(crate) fn remove(&mut self, other: &Self) {
+        self.0.difference_with(&other.0);
+    }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        !self.0.is_disjoint(&other.0)
     }
 
     pub(crate) fn set(&mut self, node: NodeId, member: bool) {
@@ -110,19 +128,6 @@ impl NodeSet {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = NodeId> {
         self.0.ones().map(NodeId::new)
-    }
-
-    /// Gives every node that is not in the set this value.
-    pub(crate) fn pad(&self, by_node: &mut [i32], padding: i32) {
-        let words = by_node.chunks_mut(Block::BITS as usize).zip(self.0.as_slice());
-        for (values, &word) in words.filter(|&(_, &word)| word != Block::MAX) {
-            for (run, shift) in values.chunks_mut(BITS.len()).zip((0..).step_by(BITS.len())) {
-                let members = (word >> shift) as u32;
-                run.iter_mut()
-                    .zip(BITS)
-                    .for_each(|(value, bit)| *value = if members & bit == 0 { padding } else { *value });
-            }
-        }
     }
 
     pub(crate) fn retain(&mut self, mut keep: impl FnMut(NodeId) -> bool) {

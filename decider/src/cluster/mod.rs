@@ -6,6 +6,7 @@
 
 mod census;
 mod ids;
+mod levels;
 mod nodes;
 mod select;
 mod working;
@@ -16,9 +17,10 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use census::{Census, Count, CounterId};
+pub(crate) use census::{Census, Count, Counter, CounterId};
 use foldhash::HashMap;
 pub(crate) use ids::{DomainId, GroupId, NamespaceId, NodeId, NodeSet, PodId};
+pub(crate) use levels::Levels;
 pub(crate) use nodes::Topology;
 use reseat_proto::{
     Named, Pod, Snapshot,

@@ -5,11 +5,13 @@ use std::{cell::RefCell, rc::Rc};
 use foldhash::HashMap;
 use reseat_proto::v1::{Node, NodeRules, NodeSelector, NodeSelectorTerm, Requirement, SpreadConstraint, Taint};
 
-use super::{Cluster, DomainId, NodeId, NodeSet};
+use super::{Cluster, DomainId, Levels, NodeId, NodeSet};
 use crate::matching::{is_hard, meets, tolerates};
 
 /// Past this many entries a cache starts afresh, so that a cluster of unique pods cannot fill memory.
 const CACHED: usize = 2048;
+/// A domain with this many nodes is also kept as a set.
+const LARGE: usize = 64;
 
 /// The nodes, grouped by the value of one label.
 #[derive(Debug, Default)]
@@ -19,6 +21,7 @@ pub(crate) struct Topology<'a> {
     ids: HashMap<&'a str, DomainId>,
     pub(crate) values: Vec<&'a str>,
     pub(crate) members: Vec<Vec<NodeId>>,
+    large: HashMap<DomainId, NodeSet>,
     /// The nodes that have the label.
     pub(crate) labelled: NodeSet,
 }
@@ -37,6 +40,9 @@ impl<'a> Topology<'a> {
             topology.of.resize(nodes.len(), None);
             topology.of[at] = Some(domain);
         }
+        for (at, members) in topology.members.iter().enumerate().filter(|(_, members)| members.len() >= LARGE) {
+            topology.large.insert(DomainId::new(at), NodeSet::none(nodes.len()).with(members.iter().copied()));
+        }
         topology
     }
 
@@ -46,6 +52,13 @@ impl<'a> Topology<'a> {
 
     pub(crate) fn nodes_in(&self, domains: impl IntoIterator<Item = DomainId>) -> impl Iterator<Item = NodeId> {
         domains.into_iter().flat_map(|domain| &self.members[domain]).copied()
+    }
+
+    pub(crate) fn add_members(&self, domain: DomainId, nodes: &mut NodeSet) {
+        match self.large.get(&domain) {
+            Some(members) => nodes.add(members),
+            None => self.members[domain].iter().for_each(|&node| nodes.set(node, true)),
+        }
     }
 
     pub(crate) fn has_any(&self, domain: DomainId, nodes: &NodeSet) -> bool {
@@ -74,10 +87,10 @@ pub(crate) struct Eligibility {
     pub(crate) selected: NodeSet,
     /// The nodes whose NoSchedule and NoExecute taints it tolerates.
     pub(crate) tolerated: NodeSet,
-    /// By node: the weights of the preferences that the node meets. Empty if it has none.
-    pub(crate) preference: Vec<i32>,
-    /// By node: the PreferNoSchedule taints that it does not tolerate. Empty if there are none.
-    pub(crate) aversion: Vec<i32>,
+    /// The weights of the preferences that each node meets.
+    pub(crate) preference: Levels,
+    /// How many of each node's PreferNoSchedule taints it does not tolerate.
+    pub(crate) aversion: Levels,
 }
 
 impl Eligibility {
@@ -144,23 +157,20 @@ impl<'a> Cluster<'a> {
                 selected = selected.and(&self.no_nodes().with(self.topology(&label.key).holding(&label.value)));
             }
 
-            let (mut tolerated, mut aversion, mut preference) = (all, Vec::new(), Vec::new());
-            let raise = |scores: &mut Vec<i32>, node: NodeId, by: i32| {
-                scores.resize(self.nodes.len(), 0);
-                scores[node] = scores[node].saturating_add(by);
-            };
+            let (mut aversion, mut preference, mut tolerated) = (Levels::flat(&all), Levels::flat(&all), all);
             for (taints, nodes) in &self.node_index.tainted {
-                for taint in taints.iter().filter(|taint| !tolerates(&rules.tolerations, taint)) {
-                    if is_hard(taint) {
-                        nodes.iter().for_each(|&node| tolerated.set(node, false));
-                    } else if taint.effect == "PreferNoSchedule" {
-                        nodes.iter().for_each(|&node| raise(&mut aversion, node, 1));
-                    }
+                let untolerated = || taints.iter().filter(|taint| !tolerates(&rules.tolerations, taint));
+                if untolerated().any(is_hard) {
+                    nodes.iter().for_each(|&node| tolerated.set(node, false));
+                }
+                let shunned = untolerated().filter(|taint| taint.effect == "PreferNoSchedule").count();
+                if shunned > 0 {
+                    aversion.assign(self.no_nodes().with(nodes.iter().copied()), shunned as i64);
                 }
             }
-            for preferred in &rules.preferred {
-                let nodes = preferred.preference.as_ref().map(|term| self.meeting(term)).unwrap_or_default();
-                nodes.iter().for_each(|node| raise(&mut preference, node, preferred.weight.clamp(0, 100)));
+            for (weight, term) in rules.preferred.iter().filter_map(|one| Some((one.weight, one.preference.as_ref()?)))
+            {
+                preference = preference.raised(self.meeting(term), weight.clamp(0, 100).into());
             }
             Eligibility { selected, tolerated, preference, aversion }
         })

@@ -9,7 +9,7 @@ use reseat_proto::v1::Resources;
 use super::{Cluster, NodeId, PodId, PodView};
 
 /// In what way a pod is on a node.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
     /// It runs there, and stays.
     Live,

@@ -7,7 +7,7 @@ use reseat_proto::v1::{PodAffinityTerm, Template};
 
 use super::{Scheduler, Set, World};
 use crate::{
-    cluster::{Cluster, CounterId, GroupId, PodView, Working},
+    cluster::{Cluster, CounterId, GroupId, Levels, NodeSet, PodView, Working},
     gates::Funnel,
 };
 
@@ -142,27 +142,26 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    /// The raw score of each node; empty if no term bears on the pod.
-    pub(super) fn affinity_scores(&mut self, working: &Working<'a>, pod: PodView<'a>, world: World) -> Vec<i32> {
+    /// The raw score of each feasible node.
+    pub(super) fn affinity_scores(
+        &mut self,
+        working: &Working<'a>,
+        pod: PodView<'a>,
+        world: World,
+        feasible: &NodeSet,
+    ) -> Levels {
         let mut counters = self.about(working, pod);
         for (term, effect) in terms_of(&pod.pod.template).filter(|(_, effect)| matches!(effect, Effect::Weighs(_))) {
             counters.push((self.matching(working, pod, &[term], &term.topology_key), effect));
         }
-        let mut scores = Vec::new();
+        let mut scores = Levels::flat(feasible);
         for (counter, effect) in counters {
             let weight = match effect {
                 Effect::Requires => 1,
                 Effect::Forbids => continue,
-                Effect::Weighs(weight) => weight,
+                Effect::Weighs(weight) => weight.into(),
             };
-            scores.resize(working.cluster.nodes.len(), 0);
-            let counter = &self.census[counter];
-            for (&domain, count) in &counter.counts {
-                let points = weight.saturating_mul(count.of(world.roles()));
-                counter.topology.members[domain]
-                    .iter()
-                    .for_each(|&node| scores[node] = points.saturating_add(scores[node]));
-            }
+            scores = scores.plus(&self.density(working, counter, world.roles()), |count| weight * count);
         }
         scores
     }

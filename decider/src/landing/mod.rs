@@ -5,21 +5,22 @@
 //! scheduled, so the landing must also do in both [`World`]s.
 
 mod affinity;
+mod density;
 mod filters;
-mod occupancy;
 mod room;
 mod sample;
 mod scores;
 mod spread;
 #[cfg(test)]
 mod tests;
+mod totals;
 mod volumes;
 
 use std::cmp::Reverse;
 
 use reseat_proto::v1::{Cause, HostPort, InlineDisk, Landing, Obstacle, Rejection};
 
-use self::scores::Contenders;
+use self::{scores::Contenders, totals::Totals};
 use crate::{
     Observer,
     cluster::{Census, Matcher, NamespaceId, NodeId, NodeSet, PodView, Role, Working},
@@ -98,11 +99,12 @@ type Prediction = Result<Contenders, Vec<Rejection>>;
 
 pub(crate) struct Scheduler<'a> {
     census: Census<'a, Set<'a>>,
-    occupancy: occupancy::Occupancy,
+    densities: density::Densities,
     room: room::Room<'a>,
     terms: affinity::Terms<'a>,
     hosts: filters::Hosts<'a>,
     siblings: spread::Siblings<'a>,
+    scopes: spread::Scopes,
     attached: volumes::Attached<'a>,
     orders: sample::Orders,
     /// Pods that wait for a node, replacements that were let through included.
@@ -120,11 +122,12 @@ impl<'a> Scheduler<'a> {
         let cluster = working.cluster;
         let mut scheduler = Self {
             census: Census::default(),
-            occupancy: occupancy::Occupancy::default(),
+            densities: density::Densities::default(),
             room: room::Room::new(working),
             terms: affinity::Terms::new(cluster),
             hosts: filters::Hosts::new(cluster),
             siblings: spread::Siblings::default(),
+            scopes: spread::Scopes::default(),
             attached: volumes::Attached::new(working),
             orders: sample::Orders::new(&cluster.nodes),
             pending: 0,
@@ -294,7 +297,7 @@ impl<'a> Scheduler<'a> {
             funnel.reject_for_room(|node| self.room.shortage(pod, node, world));
             return Err(funnel.rejections);
         }
-        let totals = fit.scores.iter().copied().map(i32::from).collect();
+        let totals = Totals::new(&fit.scores, &feasible);
         Ok(self.contenders(working, pod, world, &feasible, totals))
     }
 }

@@ -10,6 +10,7 @@ use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use reseat_proto::v1::Node;
 
+use super::totals::Totals;
 use crate::cluster::{NodeId, NodeSet};
 
 const ALWAYS_SCORED: usize = 100;
@@ -35,7 +36,7 @@ pub(super) struct Samples<'s> {
     blocks: Vec<&'s [NodeId]>,
     /// But for [`RISK`], a random sample holds one of any this many nodes.
     enough: usize,
-    pub(super) feasible: &'s NodeSet,
+    feasible: &'s NodeSet,
 }
 
 impl Orders {
@@ -93,24 +94,23 @@ impl List {
 }
 
 impl Samples<'_> {
-    /// A value that a sample's best reaches, but for [`RISK`]. No node that is not feasible may
-    /// have a higher value than any that is.
-    pub(super) fn assured(&self, by_node: &[i32]) -> i32 {
-        let mut high = i32::MAX;
+    /// A total that a sample's best reaches, but for [`RISK`].
+    pub(super) fn assured(&self, totals: &Totals) -> i16 {
+        let mut high = i16::MAX;
         for block in &self.blocks {
-            let block = block.iter().map(|node| by_node[node.index()]);
-            if block.clone().all(|value| value < high) {
+            let block = block.iter().map(|&node| totals[node]);
+            if block.clone().all(|total| total < high) {
                 high = block.max().unwrap_or(high);
             }
         }
-        if self.do_enough_reach(by_node, high) {
+        if totals.do_reach(self.enough, high) {
             return high;
         }
-        // By bisection, since scores span a short range and counting takes many values at a step.
-        let mut low = self.feasible.iter().take(self.enough).map(|node| by_node[node.index()]).min().unwrap_or(high);
+        // By bisection, since scores span a short range and counting takes many at a step.
+        let mut low = self.feasible.iter().take(self.enough).map(|node| totals[node]).min().unwrap_or(high);
         while low + 1 < high {
             let middle = low.midpoint(high);
-            match self.do_enough_reach(by_node, middle) {
+            match totals.do_reach(self.enough, middle) {
                 true => low = middle,
                 false => high = middle,
             }
@@ -118,12 +118,15 @@ impl Samples<'_> {
         low
     }
 
-    fn do_enough_reach(&self, by_node: &[i32], bar: i32) -> bool {
-        let mut reaching = 0;
-        by_node.chunks(256).any(|run| {
-            reaching += run.iter().map(|&value| u32::from(value >= bar)).sum::<u32>() as usize;
-            reaching >= self.enough
-        })
+    /// Takes these sets of feasible nodes in turn until a sample is sure to hold one of the nodes
+    /// so far, and returns the level that it has got to.
+    pub(super) fn first_assured<'n>(&self, mut levels: impl Iterator<Item = (i64, &'n NodeSet)>) -> Option<i64> {
+        let mut taken = NodeSet::default();
+        let found = levels.find(|(_, nodes)| {
+            taken.add(nodes);
+            taken.len() >= self.enough && self.blocks.iter().all(|block| block.iter().any(|&node| taken.contains(node)))
+        });
+        found.map(|(level, _)| level)
     }
 }
 
@@ -149,32 +152,35 @@ mod tests {
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::*;
+    use crate::cluster::Levels;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), cases: 200, failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
         fn what_is_assured_is_the_weakest_blocks_best_or_what_enough_nodes_reach(
-            nodes in vec((any::<u32>(), 0..100, any::<i32>()), 150..700),
+            nodes in vec((any::<u32>(), 0..100, any::<u8>()), 150..700),
             least_lot in 0..70,
-            span in 1..300,
+            span in 1..=u8::MAX,
         ) {
             let mut order: Vec<_> = (0..nodes.len()).map(NodeId::new).collect();
             order.sort_by_key(|&node| nodes[node].0);
-            let (lots, mut values): (Vec<_>, Vec<_>) = nodes.iter().map(|&(_, lot, value)| (lot, value % span)).unzip();
+            let (lots, values): (Vec<_>, Vec<_>) = nodes.iter().map(|&(_, lot, value)| (lot, value % span)).unzip();
             let mut row: Vec<_> = order.iter().filter(|&&node| lots[node] >= least_lot).map(|&node| values[node]).collect();
 
             let orders = Orders { quota: 100, lists: vec![List::new(&order)] };
-            let feasible = NodeSet::reaching(&lots, least_lot);
+            let feasible = NodeSet::none(nodes.len()).with(order.iter().copied().filter(|&node| lots[node] >= least_lot));
             let samples = orders.samples(&feasible);
             prop_assert_eq!(samples.is_some(), row.len() > 100);
             let Some(samples) = samples else { return Ok(()) };
-            feasible.pad(&mut values, i32::MIN);
 
             let best_of_block = |start| *row.iter().cycle().skip(start).take(50).max().unwrap();
             let weakest = (0..row.len()).step_by(50).map(best_of_block).min().unwrap();
             row.sort_unstable();
-            prop_assert_eq!(samples.assured(&values), weakest.min(row[row.len() - samples.enough]));
+            let expected = weakest.min(row[row.len() - samples.enough]);
+            prop_assert_eq!(samples.assured(&Totals::new(&values, &feasible)), i16::from(expected));
+            let levels: Levels = feasible.iter().map(|node| (values[node].into(), NodeSet::none(nodes.len()).with([node]))).collect();
+            prop_assert_eq!(samples.first_assured(levels.iter().rev()), Some(expected.into()));
         }
     }
 }

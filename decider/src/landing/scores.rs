@@ -3,15 +3,9 @@
 //!
 //! A score is scaled over the nodes that are scored. In a sample that lacks a score's extremes its
 //! small differences count for more, so there each node has a least and a most that it may total.
-//!
-//! Scores are kept for every node, and those of the nodes that are not feasible are padded so that
-//! they decide nothing. A pass over all nodes takes several at a step, where picking some out cannot.
 
-use super::{Scheduler, World, sample::Samples};
-use crate::cluster::{NodeId, NodeSet, PodView, Working};
-
-/// Below any total, and far enough above the least number that scores can be added to it.
-const NO_TOTAL: i32 = i32::MIN / 2;
+use super::{Scheduler, World, sample::Samples, totals::Totals};
+use crate::cluster::{Levels, NodeId, NodeSet, PodView, Working};
 
 /// The scores that are scaled.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,82 +17,55 @@ enum Plugin {
 }
 
 /// The least and the most of the raw scores that are scaled together.
-type Range = (i32, i32);
+type Range = (i64, i64);
 
 impl Plugin {
-    fn weight(self) -> i32 {
+    fn weight(self) -> i64 {
         if self == Self::Taints { 3 } else { 2 }
     }
 
+    /// Whether the raw score is that of a node that lacks a key of the pod's spread.
+    fn leaves_out(self, raw: i64) -> bool {
+        self == Self::Spread && raw < 0
+    }
+
     /// A raw score outside the range is scaled in proportion.
-    fn points(self, raw: i32, (least, most): Range) -> i32 {
-        let [raw, least, most] = [raw, least, most].map(i64::from);
+    fn points(self, raw: i64, (least, most): Range) -> i64 {
         let scaled = match self {
+            _ if self.leaves_out(raw) => 0,
             Self::Taints => 100 - 100 * raw / most.max(1),
             Self::NodeAffinity => 100 * raw / most.max(1),
-            Self::Spread if raw < 0 => 0,
             Self::Spread => 100 + (100 * (least - raw)).div_euclid(most.max(1)),
             Self::PodAffinity => (100.0 * ((raw - least) as f64 / (most - least).max(1) as f64)) as i64,
         };
-        self.weight() * scaled.clamp(-1_000_000, 1_000_000) as i32
+        self.weight() * scaled
     }
 }
 
-/// One plugin's raw score of each node.
+/// One plugin's raw score of each feasible node.
 struct Score {
     plugin: Plugin,
-    raws: Vec<i32>,
+    raws: Levels,
     range: Range,
-    /// Whether any raw score is negative, for a node that lacks a key of the pod's spread.
-    leaves_some_out: bool,
 }
 
 impl Score {
-    /// `None` if it sets no feasible node apart, or `raws` is empty.
-    fn new(plugin: Plugin, mut raws: Vec<i32>, feasible: &NodeSet) -> Option<Self> {
-        let any = *raws.get(feasible.iter().next()?.index())?;
-        feasible.pad(&mut raws, any);
-        let (mut least, most) = raws.iter().fold((any, any), |(least, most), &raw| (least.min(raw), most.max(raw)));
-        if least == most {
-            return None;
-        }
-        feasible.pad(&mut raws, least);
-        let leaves_some_out = plugin == Plugin::Spread && least < 0;
-        if leaves_some_out {
-            least = raws.iter().copied().filter(|&raw| raw >= 0).min().unwrap_or(0);
-        }
-        Some(Self { plugin, raws, range: (least, most), leaves_some_out })
+    /// `None` if it sets no node apart.
+    fn new(plugin: Plugin, raws: Levels) -> Option<Self> {
+        let most = raws.iter().skip(1).last()?.0;
+        let least = raws.iter().map(|(raw, _)| raw).find(|&raw| !plugin.leaves_out(raw))?;
+        Some(Self { plugin, raws, range: (least, most) })
     }
 
     /// The narrowest range that a sample may have, as far as that makes differences count for more.
     fn narrowest(&self, samples: &Samples<'_>) -> Range {
-        let least = |key: fn(i32) -> i32| {
-            let mut keys: Vec<_> = self.raws.iter().copied().map(key).collect();
-            samples.feasible.pad(&mut keys, i32::MIN);
-            !samples.assured(&keys)
+        let (least, most) = self.range;
+        // The least of the others moves all nodes alike, unless some are left out.
+        let least = match self.plugin == Plugin::PodAffinity || self.raws.iter().any(|(raw, _)| raw < least) {
+            true => samples.first_assured(self.raws.iter().filter(|&(raw, _)| raw >= least)).unwrap_or(most),
+            false => least,
         };
-        let least = match self.plugin {
-            Plugin::PodAffinity => least(|raw| !raw),
-            // The least moves all nodes alike, but for those that are left out.
-            Plugin::Spread if self.leaves_some_out => {
-                least(|raw| if raw < 0 { i32::MIN } else { !raw }).min(self.range.1)
-            }
-            _ => self.range.0,
-        };
-        (least, samples.assured(&self.raws))
-    }
-
-    /// What `scale` makes of each raw score. Most nodes share a few, and scaling takes a division.
-    fn scaled(&self, scale: impl Fn(i32) -> i32) -> Vec<i32> {
-        let mut memo = [(0, scale(0)); 64];
-        let scaled = self.raws.iter().map(|&raw| {
-            let known = &mut memo[raw as usize % 64];
-            if known.0 != raw {
-                *known = (raw, scale(raw));
-            }
-            known.1
-        });
-        scaled.collect()
+        (least, samples.first_assured(self.raws.iter().rev()).unwrap_or(least))
     }
 }
 
@@ -117,53 +84,47 @@ impl<'a> Scheduler<'a> {
         pod: PodView<'a>,
         world: World,
         feasible: &NodeSet,
-        mut totals: Vec<i32>,
+        mut totals: Totals,
     ) -> Contenders {
         let eligibility = working.cluster.eligibility(&pod.pod.node_rules);
         let raws = [
-            (Plugin::Taints, eligibility.aversion.clone()),
-            (Plugin::NodeAffinity, eligibility.preference.clone()),
+            (Plugin::Taints, eligibility.aversion.clone().within(feasible)),
+            (Plugin::NodeAffinity, eligibility.preference.clone().within(feasible)),
             (Plugin::Spread, self.spread_scores(working, pod, feasible)),
-            (Plugin::PodAffinity, self.affinity_scores(working, pod, world)),
+            (Plugin::PodAffinity, self.affinity_scores(working, pod, world, feasible)),
         ];
-        let scores: Vec<_> = raws.into_iter().filter_map(|(plugin, raws)| Score::new(plugin, raws, feasible)).collect();
-        for score in &scores {
-            let points = score.scaled(|raw| score.plugin.points(raw, score.range));
-            totals.iter_mut().zip(points).for_each(|(total, points)| *total += points);
+        let scores: Vec<_> = raws.into_iter().filter_map(|(plugin, raws)| Score::new(plugin, raws)).collect();
+        for Score { plugin, raws, range } in &scores {
+            // Only differences matter, so the least is left as it is.
+            let base = plugin.points(range.0, *range);
+            raws.iter().for_each(|(raw, nodes)| totals.raise(nodes, plugin.points(raw, *range) - base));
         }
-        feasible.pad(&mut totals, NO_TOTAL);
 
-        let top = totals.iter().copied().max().unwrap_or(0);
-        let first = first_with(&totals, top);
+        let top = totals.top();
+        let first = totals.first_with(top).unwrap_or_default();
         let samples = self.orders.samples(feasible);
         let bar = samples.map_or(top, |samples| allow_for_sampling(&samples, &scores, &mut totals));
-        Contenders { first, all: NodeSet::reaching(&totals, bar).with([first]) }
+        Contenders { first, all: totals.reaching(bar).with([first]) }
     }
-}
-
-fn first_with(by_node: &[i32], wanted: i32) -> NodeId {
-    const RUN: usize = 64;
-    let start = RUN * by_node.chunks(RUN).position(|run| run.contains(&wanted)).unwrap_or(0);
-    NodeId::new(start + by_node[start..].iter().position(|&value| value == wanted).unwrap_or(0))
 }
 
 /// Raises each total to the most that it may be, and returns the least that a winner has.
 ///
 /// Only differences matter, so both are taken against a node that only just contends.
-fn allow_for_sampling(samples: &Samples<'_>, scores: &[Score], totals: &mut [i32]) -> i32 {
+fn allow_for_sampling(samples: &Samples<'_>, scores: &[Score], totals: &mut Totals) -> i16 {
     let bar = samples.assured(totals);
-    let marginal = first_with(totals, bar);
+    let marginal = totals.first_with(bar).unwrap_or_default();
+    let unshifted = totals.clone();
     let mut lowest = None;
-    for score @ Score { plugin, raws, range, .. } in scores {
+    for score @ Score { plugin, raws, range } in scores {
         let narrowest = score.narrowest(samples);
-        if narrowest == *range {
-            continue;
-        }
         let growth = |raw| plugin.points(raw, narrowest) - plugin.points(raw, *range);
-        let shifts = score.scaled(|raw| growth(raw) - growth(raws[marginal]));
-        let lowest = lowest.get_or_insert_with(|| totals.to_vec());
-        for ((most, least), shift) in totals.iter_mut().zip(lowest).zip(shifts) {
-            (*most, *least) = (*most + shift.max(0), *least + shift.min(0));
+        let base = raws.of(marginal).map_or(0, growth);
+        for (shift, nodes) in raws.iter().map(|(raw, nodes)| (growth(raw) - base, nodes)) {
+            match shift < 0 {
+                true => lowest.get_or_insert_with(|| unshifted.clone()).raise(nodes, shift),
+                false => totals.raise(nodes, shift),
+            }
         }
     }
     lowest.map_or(bar, |lowest| samples.assured(&lowest))

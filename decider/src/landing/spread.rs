@@ -2,19 +2,21 @@
 
 use std::{cell::OnceCell, rc::Rc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use reseat_proto::v1::SpreadConstraint;
 
 use super::{Scheduler, Set};
 use crate::{
-    cluster::{Cluster, CounterId, DomainId, Matcher, NamespaceId, NodeId, NodeSet, PodView, Topology, Working},
+    cluster::{Cluster, Levels, Matcher, NamespaceId, NodeId, NodeSet, PodView, Role, Topology, Working},
     gates::Funnel,
 };
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The soft constraints that a pod without any gets, as key and `maxSkew`.
-const DEFAULTS: [(&str, i32); 2] = [(HOSTNAME, 3), ("topology.kubernetes.io/zone", 5)];
-/// Scores are summed in fixed point, which converts to a whole number far more quickly than a float.
+const DEFAULTS: [(&str, i64); 2] = [(HOSTNAME, 3), ("topology.kubernetes.io/zone", 5)];
+/// The pods that spreading counts, once the plan is carried out.
+const LASTING: &[Role] = &[Role::Live, Role::Arrived];
+/// Scores are summed in fixed point.
 const ONE: i64 = 1 << 24;
 
 /// Its namespace, kind and name.
@@ -48,193 +50,151 @@ impl<'a> Siblings<'a> {
     }
 }
 
+/// The distinct sets of nodes that constraints count. Most workloads share a few.
+#[derive(Default)]
+pub(super) struct Scopes(HashSet<Rc<NodeSet>>);
+
+impl Scopes {
+    fn shared(&mut self, nodes: &NodeSet) -> Rc<NodeSet> {
+        self.0.get(nodes).cloned().unwrap_or_else(|| {
+            let shared = Rc::new(nodes.clone());
+            self.0.insert(shared.clone());
+            shared
+        })
+    }
+}
+
 /// One constraint, with the pods that it counts in each domain.
 pub(super) struct Spread<'a> {
     key: &'a str,
     max_skew: i64,
+    min_domains: usize,
     topology: Rc<Topology<'a>>,
     /// The nodes whose pods and domains count.
-    counted: NodeSet,
-    /// By domain.
-    counts: Vec<i32>,
-    /// The domains whose count is not zero.
-    occupied: Vec<DomainId>,
+    counted: Rc<NodeSet>,
+    /// The nodes by the count of their domain.
+    counts: Levels,
     /// Whether it would count the pod itself.
     counts_itself: bool,
-    extremes: OnceCell<Extremes>,
-}
-
-#[derive(Clone, Copy)]
-struct Extremes {
-    domains: usize,
-    fewest: i64,
-    most: i64,
+    /// The least and the most of the domains that count.
+    extremes: OnceCell<(i64, i64)>,
 }
 
 impl Spread<'_> {
-    fn count(&self, domain: DomainId) -> i64 {
-        self.counts[domain].into()
+    fn extremes(&self) -> (i64, i64) {
+        let counts = || self.counts.among(&self.counted);
+        *self.extremes.get_or_init(|| (counts().next().unwrap_or(0), counts().next_back().unwrap_or(0)))
     }
 
-    /// What a domain with `count` pods adds to a node's score, in fixed point.
-    fn cost(&self, count: i32, weight: f64) -> i64 {
-        (self.max_skew - 1).clamp(0, 1 << 20) * ONE + (f64::from(count) * weight) as i64
-    }
-
-    fn extremes(&self) -> Extremes {
-        *self.extremes.get_or_init(|| {
-            let counts: Vec<_> = self.topology.domains_of(&self.counted).map(|domain| self.count(domain)).collect();
-            let [fewest, most] = [counts.iter().min(), counts.iter().max()].map(|count| count.copied().unwrap_or(0));
-            Extremes { domains: counts.len(), fewest, most }
-        })
+    /// The nodes in whose domain one more pod would be beyond `maxSkew`.
+    fn full(&self) -> impl Iterator<Item = &NodeSet> {
+        let has_domains = self.topology.domains_of(&self.counted).take(self.min_domains).count() == self.min_domains;
+        let floor = if has_domains { self.extremes().0 } else { 0 };
+        let is_full = move |count| count > 0 && count + i64::from(self.counts_itself) - floor > self.max_skew;
+        self.counts.iter().filter(move |&(count, _)| is_full(count)).map(|(_, nodes)| nodes)
     }
 
     /// The objection, if the move leaves the domains less even and beyond `maxSkew`. The counts
     /// are without the moving pod.
     pub(super) fn worsened_by_move(&self, from: NodeId, to: NodeId) -> Option<String> {
-        let (from, to) = (self.count(self.topology.domain(from)?), self.count(self.topology.domain(to)?));
-        let Extremes { fewest, most, .. } = self.extremes();
+        let (from, to, (fewest, most)) = (self.counts.of(from)?, self.counts.of(to)?, self.extremes());
         let is_worse = self.counts_itself && to > from && (to + 1 - fewest).max(most - from) > self.max_skew;
         is_worse.then(|| format!("which worsens its spread over {}", self.key))
     }
 }
 
 impl<'a> Scheduler<'a> {
+    /// The pod's hard or its soft constraints. Only nodes with all of their keys count.
+    fn spreads(&mut self, working: &Working<'a>, pod: PodView<'a>, hard: bool) -> (NodeSet, Vec<Spread<'a>>) {
+        let (cluster, all) = (working.cluster, &pod.pod.template.spread_constraints);
+        let constraints = all.iter().filter(|one| (one.when_unsatisfiable == "ScheduleAnyway") != hard);
+        let keyed = constraints
+            .clone()
+            .fold(cluster.no_nodes().inverted(), |nodes, one| nodes.and(&cluster.topology(&one.topology_key).labelled));
+        let spreads = constraints.map(|constraint| self.spread(working, pod, constraint, &keyed)).collect();
+        (keyed, spreads)
+    }
+
     fn spread(
-        &self,
-        cluster: &Cluster<'a>,
-        (key, max_skew): (&'a str, i32),
-        pods: Option<CounterId>,
-        counted: NodeSet,
+        &mut self,
+        working: &Working<'a>,
+        pod: PodView<'a>,
+        constraint: &'a SpreadConstraint,
+        keyed: &NodeSet,
     ) -> Spread<'a> {
+        let (cluster, key, matcher) = (working.cluster, &*constraint.topology_key, Matcher::spreading(constraint, pod));
+        let counted =
+            self.scopes.shared(&cluster.eligibility(&pod.pod.node_rules).counted_by(constraint, keyed.clone()));
+        let (set, grouping) = (Set::Matching(vec![matcher.clone()]), (Some(key), Some(counted.clone())));
+        let pods =
+            (!matcher.is_empty()).then(|| self.census.count_on(working, set, grouping, |_| cluster.select(&matcher)));
         let topology = cluster.topology(key);
-        let (mut counts, mut occupied) = (vec![0; topology.values.len()], Vec::new());
-        for (node, count) in pods.into_iter().flat_map(|counter| &self.census[counter].counts) {
-            let node = NodeId::new(node.index());
-            if let Some(domain) = topology.domain(node).filter(|_| counted.contains(node) && count.lasting() > 0) {
-                occupied.extend((counts[domain] == 0).then_some(domain));
-                counts[domain] += count.lasting();
-            }
-        }
         Spread {
             key,
-            max_skew: max_skew.into(),
+            max_skew: constraint.max_skew.into(),
+            min_domains: constraint.min_domains.try_into().unwrap_or(0),
+            counts: pods.map_or_else(|| Levels::flat(&topology.labelled), |pods| self.density(working, pods, LASTING)),
             topology,
             counted,
-            counts,
-            occupied,
-            counts_itself: true,
+            counts_itself: matcher.matches(pod),
             extremes: OnceCell::new(),
         }
     }
 
-    /// The pod's hard or its soft constraints. Only nodes with all of their keys count.
-    fn spreads(
-        &mut self,
-        working: &Working<'a>,
-        pod: PodView<'a>,
-        hard: bool,
-    ) -> (NodeSet, Vec<(&'a SpreadConstraint, Spread<'a>)>) {
-        let cluster = working.cluster;
-        let constraints = pod
-            .pod
-            .template
-            .spread_constraints
-            .iter()
-            .filter(|one| (one.when_unsatisfiable == "ScheduleAnyway") != hard);
-        let keyed = constraints
-            .clone()
-            .fold(cluster.no_nodes().inverted(), |nodes, one| nodes.and(&cluster.topology(&one.topology_key).labelled));
-        let spreads = constraints.map(|constraint| {
-            let matcher = Matcher::spreading(constraint, pod);
-            let counts_itself = matcher.matches(pod);
-            let pods = (!matcher.is_empty()).then(|| {
-                self.census.count(working, Set::Matching(vec![matcher.clone()]), None, |_| cluster.select(&matcher))
-            });
-            let counted = cluster.eligibility(&pod.pod.node_rules).counted_by(constraint, keyed.clone());
-            (
-                constraint,
-                Spread {
-                    counts_itself,
-                    ..self.spread(cluster, (&constraint.topology_key, constraint.max_skew), pods, counted)
-                },
-            )
-        });
-        let spreads = spreads.collect();
-        (keyed, spreads)
-    }
-
     fn default_spreads(&mut self, working: &Working<'a>, pod: PodView<'a>) -> Vec<Spread<'a>> {
         let cluster = working.cluster;
-        let Some(key @ (space, kind, name)) = Siblings::key(pod) else { return Vec::new() };
-        let pods =
-            self.census.count(working, Set::Controlled(space, kind, name), None, |_| self.siblings.of(cluster, key));
-        let selected = &cluster.eligibility(&pod.pod.node_rules).selected;
-        DEFAULTS.into_iter().map(|default| self.spread(cluster, default, Some(pods), selected.clone())).collect()
+        let Some(controller @ (space, kind, name)) = Siblings::key(pod) else { return Vec::new() };
+        let counted = self.scopes.shared(&cluster.eligibility(&pod.pod.node_rules).selected);
+        let spreads = DEFAULTS.into_iter().map(|(key, max_skew)| {
+            let (set, grouping) = (Set::Controlled(space, kind, name), (Some(key), Some(counted.clone())));
+            let pods = self.census.count_on(working, set, grouping, |_| self.siblings.of(cluster, controller));
+            Spread {
+                key,
+                max_skew,
+                min_domains: 0,
+                topology: cluster.topology(key),
+                counted: counted.clone(),
+                counts: self.density(working, pods, LASTING),
+                counts_itself: true,
+                extremes: OnceCell::new(),
+            }
+        });
+        spreads.collect()
     }
 
     pub(super) fn own_spreads(&mut self, working: &Working<'a>, pod: PodView<'a>) -> Vec<Spread<'a>> {
-        [true, false]
-            .into_iter()
-            .flat_map(|hard| self.spreads(working, pod, hard).1)
-            .map(|(_, spread)| spread)
-            .collect()
+        [true, false].into_iter().flat_map(|hard| self.spreads(working, pod, hard).1).collect()
     }
 
     pub(super) fn filter_by_spread(&mut self, working: &Working<'a>, pod: PodView<'a>, funnel: &mut Funnel) {
-        let (keyed, spreads) = self.spreads(working, pod, true);
-        funnel.keep("topology spread", &keyed);
-        for (constraint, spread) in spreads {
-            let Extremes { domains, fewest, .. } = spread.extremes();
-            let floor = if (domains as i64) < constraint.min_domains.into() { 0 } else { fewest };
-            let is_full =
-                |&domain: &DomainId| spread.count(domain) + i64::from(spread.counts_itself) - floor > spread.max_skew;
-            let full = spread.occupied.iter().copied().filter(is_full);
-            funnel.remove("topology spread", spread.topology.nodes_in(full));
-        }
+        let (mut open, spreads) = self.spreads(working, pod, true);
+        spreads.iter().flat_map(Spread::full).for_each(|nodes| open.remove(nodes));
+        funnel.keep("topology spread", &open);
     }
 
-    /// The raw score of each node, where lower is better; negative for a node that lacks one of the
-    /// pod's own keys, and so is left out. Empty if the pod is not spread.
-    pub(super) fn spread_scores(&mut self, working: &Working<'a>, pod: PodView<'a>, feasible: &NodeSet) -> Vec<i32> {
-        let (keyed, mut spreads) = if pod.template.spread_constraints.is_empty() {
-            (working.cluster.no_nodes().inverted(), self.default_spreads(working, pod))
-        } else {
-            let (keyed, spreads) = self.spreads(working, pod, false);
-            (keyed, spreads.into_iter().map(|(_, spread)| spread).collect())
+    /// The raw score of each feasible node, where lower is better; negative for a node that lacks
+    /// one of the pod's own keys, and so is left out. Empty if the pod is not spread.
+    pub(super) fn spread_scores(&mut self, working: &Working<'a>, pod: PodView<'a>, feasible: &NodeSet) -> Levels {
+        let (keyed, spreads) = match pod.template.spread_constraints.is_empty() {
+            true => (feasible.clone(), self.default_spreads(working, pod)),
+            false => self.spreads(working, pod, false),
         };
-        spreads.sort_by_key(|spread| spread.counts.len());
-        let counted = feasible.clone().and(&keyed);
-        let weights = spreads.iter().map(|spread| {
+        if spreads.is_empty() {
+            return Levels::default();
+        }
+        let scored = feasible.clone().and(&keyed);
+        // A node that lacks the key of a default constraint scores 0 for it.
+        let sums = spreads.iter().fold(Levels::flat(&scored), |sums, spread| {
             let domains = match spread.key {
-                HOSTNAME => counted.len() * self.orders.scored(feasible) / feasible.len(),
-                _ => spread.topology.count_among(&counted),
+                HOSTNAME => scored.len() * self.orders.scored(feasible) / feasible.len(),
+                _ => spread.topology.count_among(&scored),
             };
-            (domains as f64 + 2.0).ln() * ONE as f64
+            let (slack, weight) =
+                ((spread.max_skew - 1).clamp(0, 1 << 20) * ONE, (domains as f64 + 2.0).ln() * ONE as f64);
+            sums.plus(&spread.counts, |count| slack + (count as f64 * weight) as i64)
         });
-        let weighted: Vec<_> = spreads.iter().zip(weights).collect();
-        let [(coarsest, weight), finer @ ..] = &weighted[..] else { return Vec::new() };
-
-        // Most nodes differ only in their coarsest domain. The rest are worked out one by one.
-        let round = |sum: i64| (sum + ONE / 2).div_euclid(ONE) as i32;
-        let elsewhere: i64 = finer.iter().map(|(spread, weight)| spread.cost(0, *weight)).sum();
-        let by_count = |count| round(elsewhere + coarsest.cost(count, *weight));
-        let mut raws = vec![by_count(0); working.cluster.nodes.len()];
-        for &domain in &coarsest.occupied {
-            let raw = by_count(coarsest.counts[domain]);
-            coarsest.topology.members[domain].iter().for_each(|&node| raws[node] = raw);
-        }
-        let labelled = spreads.iter().fold(keyed.clone(), |nodes, spread| nodes.and(&spread.topology.labelled));
-        let lacking = labelled.inverted().and(&counted);
-        let occupied = finer.iter().flat_map(|(spread, _)| spread.topology.nodes_in(spread.occupied.iter().copied()));
-        for node in occupied.chain(lacking.iter()) {
-            // A node that lacks the key of a default constraint scores 0 for it.
-            let cost = |&(spread, weight): &(&Spread<'_>, f64)| {
-                Some(spread.cost(spread.counts[spread.topology.domain(node)?], weight))
-            };
-            raws[node] = round(weighted.iter().filter_map(cost).sum());
-        }
-        keyed.pad(&mut raws, -1);
+        let mut raws = sums.map(|sum| (sum + ONE / 2).div_euclid(ONE));
+        raws.assign(keyed.inverted().and(feasible), -1);
         raws
     }
 }

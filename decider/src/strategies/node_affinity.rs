@@ -50,7 +50,7 @@ impl NodeAffinity {
                 let weight = |node| weight(planner.working(), pod, node);
                 let best = *bests.entry(Arc::as_ptr(&pod.node_rules)).or_insert_with(|| {
                     let preference = &planner.cluster().eligibility(&pod.pod.node_rules).preference;
-                    planner.nodes().iter().filter_map(|node| preference.get(node.index()).copied()).max().unwrap_or(0)
+                    preference.among(planner.nodes()).next_back().unwrap_or(0)
                 });
                 let own = Some(weight(pod.at?)).filter(|&own| own < best)?;
                 let offer = Offer::new(
@@ -58,14 +58,14 @@ impl NodeAffinity {
                     "PreferredNodeElsewhere",
                     format!("its node has preference {own}, and another has {best}"),
                 );
-                Some(offer.measuring(own.into(), best.into()))
+                Some(offer.measuring(own as f64, best as f64))
             });
         offers.collect()
     }
 }
 
-fn weight<'a>(working: &Working<'a>, pod: PodView<'a>, node: NodeId) -> i32 {
-    working.cluster.eligibility(&pod.pod.node_rules).preference.get(node.index()).copied().unwrap_or(0)
+fn weight<'a>(working: &Working<'a>, pod: PodView<'a>, node: NodeId) -> i64 {
+    working.cluster.eligibility(&pod.pod.node_rules).preference.of(node).unwrap_or(0)
 }
 
 fn no_better<'a>(working: &Working<'a>, pod: PodView<'a>, node: NodeId) -> Option<String> {
