@@ -187,8 +187,8 @@ fn container_status(number: u32, _: Value<'_>) -> Use {
     match number {
         // Its state, without running
         2 => Use::Open(without::<2>),
-        // lastState, containerID, volumeMounts
-        3 | 8 | 12 => UNREAD,
+        // lastState, imageID, containerID, volumeMounts
+        3 | 7 | 8 | 12 => UNREAD,
         _ => Use::Share,
     }
 }

@@ -2,12 +2,17 @@
 
 use std::borrow::Cow;
 
-use prost::encoding::{WireType, decode_key, decode_varint};
+use prost::encoding::WireType;
 
 use crate::{
     Time,
     kubernetes::fields::{Or, Pairs, Quantities, Stamp, Text},
 };
+
+const VARINT: u32 = WireType::Varint as u32;
+const LENGTH_DELIMITED: u32 = WireType::LengthDelimited as u32;
+const FIXED_32: u32 = WireType::ThirtyTwoBit as u32;
+const FIXED_64: u32 = WireType::SixtyFourBit as u32;
 
 /// What is wrong with a value, and where.
 #[derive(Debug, thiserror::Error)]
@@ -73,26 +78,27 @@ impl<'a> Value<'a> {
 /// Takes one field off the front. `None` if it is malformed or cut short.
 #[inline(always)]
 pub(super) fn field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
-    match **bytes {
-        // Nearly all of a pod's fields have a number below 16, and are short strings or messages.
-        [key @ 8..0x80, length @ ..0x80, ref rest @ ..] if key & 7 == WireType::LengthDelimited as u8 => {
-            *bytes = rest;
-            Some((u32::from(key >> 3), Value::Bytes(bytes.split_off(..length.into())?)))
-        }
-        _ => any_field(bytes),
-    }
+    let key = u32::try_from(varint(bytes)?).ok().filter(|key| key >> 3 > 0)?;
+    let length = match key & 7 {
+        LENGTH_DELIMITED => varint(bytes)?.try_into().ok()?,
+        VARINT => return Some((key >> 3, Value::Number(varint(bytes)?))),
+        FIXED_64 => 8,
+        FIXED_32 => 4,
+        _ => return None,
+    };
+    Some((key >> 3, Value::Bytes(bytes.split_off(..length)?)))
 }
 
-fn any_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
-    let (number, wire_type) = decode_key(bytes).ok()?;
-    let length = match wire_type {
-        WireType::Varint => return Some((number, Value::Number(decode_varint(bytes).ok()?))),
-        WireType::LengthDelimited => decode_varint(bytes).ok()?.try_into().ok()?,
-        WireType::SixtyFourBit => 8,
-        WireType::ThirtyTwoBit => 4,
-        WireType::StartGroup | WireType::EndGroup => return None,
-    };
-    Some((number, Value::Bytes(bytes.split_off(..length)?)))
+/// A list has a hundred million of these, and prost's reader takes several times as long for each.
+#[inline(always)]
+fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut byte = *bytes.split_off_first()?;
+    let (mut number, mut shift) = (u64::from(byte & 0x7f), 0);
+    while byte >= 0x80 {
+        (byte, shift) = (*bytes.split_off_first()?, shift + 7);
+        number |= u64::from(byte & 0x7f).checked_shl(shift)?;
+    }
+    Some(number)
 }
 
 /// What a field is read into. A repeated field is merged once for each element.
