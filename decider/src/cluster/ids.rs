@@ -46,8 +46,9 @@ ids! {
     DomainId
 }
 
-/// How many runs of 16 nodes a block holds.
-const RUNS: u32 = Block::BITS / u16::BITS;
+/// Sets convert to and from runs of this many nodes, each run's members as the bits of a number.
+const RUN: usize = u16::BITS as usize;
+const RUNS_A_BLOCK: usize = Block::BITS as usize / RUN;
 
 /// A set of the cluster's nodes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -58,20 +59,21 @@ impl NodeSet {
         Self(FixedBitSet::with_capacity(nodes))
     }
 
-    /// The inverse of [`Self::runs`].
     pub(crate) fn from_runs(nodes: usize, runs: impl Iterator<Item = u16>) -> Self {
         let mut set = Self::none(nodes);
         let blocks = set.0.as_mut_slice();
-        for (at, run) in (0..).zip(runs).filter(|&(_, run)| run != 0) {
-            blocks[(at / RUNS) as usize] |= Block::from(run) << (at % RUNS * u16::BITS);
+        for (at, run) in runs.enumerate().filter(|&(_, run)| run != 0) {
+            blocks[at / RUNS_A_BLOCK] |= Block::from(run) << (at % RUNS_A_BLOCK * RUN);
         }
         set
     }
 
-    /// The members of each 16 nodes in turn, as bits.
-    pub(crate) fn runs(&self) -> impl Iterator<Item = u16> {
-        let blocks = self.0.as_slice();
-        (0..blocks.len() as u32 * RUNS).map(|at| (blocks[(at / RUNS) as usize] >> (at % RUNS * u16::BITS)) as u16)
+    /// Passes on each run that has members, with its position.
+    pub(crate) fn for_each_run(&self, mut each: impl FnMut(usize, u16)) {
+        for (at, &block) in self.0.as_slice().iter().enumerate().filter(|&(_, &block)| block != 0) {
+            let runs = (0..RUNS_A_BLOCK).map(|run| (at * RUNS_A_BLOCK + run, (block >> (run * RUN)) as u16));
+            runs.filter(|&(_, members)| members != 0).for_each(|(run, members)| each(run, members));
+        }
     }
 
     pub(crate) fn with(mut self, nodes: impl IntoIterator<Item = NodeId>) -> Self {
@@ -118,12 +120,17 @@ impl NodeSet {
         self.0.count_ones(..)
     }
 
+    /// How many of them are not among `other`.
+    pub(crate) fn count_outside(&self, other: &Self) -> usize {
+        self.0.difference_count(&other.0)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_clear()
     }
 
-    pub(crate) fn is_full(&self) -> bool {
-        self.0.is_full()
+    pub(crate) fn is_within(&self, other: &Self) -> bool {
+        self.0.is_subset(&other.0)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = NodeId> {

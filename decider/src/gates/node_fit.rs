@@ -37,12 +37,10 @@ impl Funnel {
     }
 
     pub(crate) fn keep(&mut self, filter: &str, passing: &NodeSet) {
-        if passing.is_full() {
-            return;
+        if !self.nodes.is_within(passing) {
+            self.reject(filter, self.nodes.count_outside(passing));
+            self.nodes = std::mem::take(&mut self.nodes).and(passing);
         }
-        let before = self.nodes.len();
-        self.nodes = std::mem::take(&mut self.nodes).and(passing);
-        self.reject(filter, before - self.nodes.len());
     }
 
     pub(crate) fn remove(&mut self, filter: &str, failing: impl IntoIterator<Item = NodeId>) {

@@ -16,6 +16,8 @@ use crate::{
 /// Past this many a cache starts afresh, so that a cluster of unique pods cannot fill memory.
 const CACHED_FITS: usize = 1024;
 const CACHED_PRIORITIES: usize = 16;
+/// Past this many changes a node, working out all nodes is quicker than reading which have changed.
+const STALE_AFTER: usize = 8;
 
 /// What the pods on one node take up.
 #[derive(Debug, Clone, Default)]
@@ -43,8 +45,8 @@ pub(super) struct Room<'a> {
     loads: [Vec<Load>; 2],
     read: usize,
     fits: HashMap<(&'a Resources, [i64; 2], World, Scoring), Fit>,
-    /// By priority, then by node: what the pods below that priority hold.
-    preemptible: HashMap<i32, Vec<Resources>>,
+    /// By priority: the nodes that have pods below it, and by node what those hold.
+    preemptible: HashMap<i32, (NodeSet, Vec<Resources>)>,
 }
 
 fn held(pod: &Pod) -> &Resources {
@@ -99,18 +101,17 @@ impl<'a> Room<'a> {
         let blank = || Fit { nodes: cluster.no_nodes(), scores: Vec::new(), read: 0 };
         let fit = self.fits.entry((requests, scored, world, scoring)).or_insert_with(blank);
         let changes = &journal[std::mem::replace(&mut fit.read, journal.len())..];
-        let is_stale = fit.scores.is_empty() || changes.len() > loads.len();
+        let stale = match fit.scores.is_empty() || changes.len() > STALE_AFTER * loads.len() {
+            true => cluster.no_nodes().inverted(),
+            false => cluster.no_nodes().with(changes.iter().map(|change| change.node)),
+        };
         fit.scores.resize(loads.len(), 0);
-        let update = |node: NodeId| {
+        for node in stale.iter() {
             let (load, allocatable) = (&loads[node], &self.allocatable[node]);
             fit.nodes.set(node, shortage(requests, &load.held, allocatable).is_none());
             let capacity = cpu_and_memory(allocatable);
             fit.scores[node] =
                 allocation_score(scored, load, capacity, scoring) + balance_score(requests, load, capacity);
-        };
-        match is_stale {
-            true => (0..loads.len()).map(NodeId::new).for_each(update),
-            false => changes.iter().map(|change| change.node).for_each(update),
         }
         fit
     }
@@ -126,15 +127,15 @@ impl<'a> Room<'a> {
         if self.preemptible.len() >= CACHED_PRIORITIES {
             self.preemptible.clear();
         }
-        let lower = self.preemptible.entry(priority(&pod)).or_insert_with_key(|&above| {
+        let (with_victims, lower) = self.preemptible.entry(priority(&pod)).or_insert_with_key(|&above| {
             let mut lower = vec![Resources::default(); cluster.nodes.len()];
             let victims = cluster.pods.iter().filter(|other| !other.terminal && priority(other) < above);
             victims
                 .filter_map(|other| Some((other.at?, other)))
                 .for_each(|(node, other)| lower[node].add(held(other), 1));
-            lower
+            (cluster.no_nodes().with((0..lower.len()).map(NodeId::new).filter(|&node| lower[node].pods > 0)), lower)
         });
-        nodes.iter().filter(|&node| lower[node].pods > 0).any(|node| {
+        with_victims.clone().and(nodes).iter().any(|node| {
             let mut rest = self.loads[World::Lingering as usize][node].held.clone();
             rest.add(&lower[node], -1);
             shortage(pod.requests(), &rest, &self.allocatable[node]).is_none()

@@ -1,7 +1,7 @@
 //! Each node's total score. They are short numbers in runs of a fixed length, so that a pass over
 //! all nodes takes many at a step.
 
-use std::{array, ops::Index};
+use std::ops::Index;
 
 use crate::cluster::{NodeId, NodeSet};
 
@@ -22,22 +22,28 @@ pub(super) struct Totals {
 
 impl Totals {
     pub(super) fn new(by_node: &[u8], feasible: &NodeSet) -> Self {
-        let (whole, rest) = by_node.as_chunks::<RUN>();
-        let last = array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
-        let runs = whole.iter().chain([&last]).zip(feasible.runs());
-        let runs =
-            runs.map(|(run, members)| array::from_fn(|at| if members & BITS[at] == 0 { NONE } else { run[at].into() }));
-        Self { runs: runs.collect(), nodes: by_node.len() }
+        let mut runs = vec![[NONE; RUN]; by_node.len().div_ceil(RUN)];
+        runs.as_flattened_mut().iter_mut().zip(by_node).for_each(|(total, &score)| *total = score.into());
+        let mut totals = Self { runs, nodes: by_node.len() };
+        totals.change(&feasible.clone().inverted(), |_| NONE);
+        totals
     }
 
     /// All of `nodes` must be feasible.
     pub(super) fn raise(&mut self, nodes: &NodeSet, by: i64) {
         let by = by.clamp(-LONGEST_STEP, LONGEST_STEP) as i16;
         if by != 0 {
-            for (run, members) in self.runs.iter_mut().zip(nodes.runs()) {
-                *run = array::from_fn(|at| run[at] + if members & BITS[at] == 0 { 0 } else { by });
-            }
+            self.change(nodes, |total| total.wrapping_add(by));
         }
+    }
+
+    fn change(&mut self, nodes: &NodeSet, to: impl Fn(i16) -> i16) {
+        nodes.for_each_run(|run, members| {
+            for (total, bit) in self.runs[run].iter_mut().zip(BITS) {
+                let mask = if members & bit == 0 { 0 } else { -1 };
+                *total = to(*total) & mask | *total & !mask;
+            }
+        });
     }
 
     pub(super) fn top(&self) -> i16 {

@@ -61,11 +61,7 @@ impl Usage {
     }
 
     pub(crate) fn percent(&self, resource: usize) -> f64 {
-        self.percent_of(resource, self.used[resource])
-    }
-
-    pub(crate) fn percent_of(&self, resource: usize, amount: i64) -> f64 {
-        if self.capacity[resource] > 0 { amount as f64 / self.capacity[resource] as f64 * 100.0 } else { 0.0 }
+        percent(self.used[resource], self.capacity[resource])
     }
 
     /// Whether each listed resource is at or below its percentage.
@@ -157,6 +153,10 @@ pub(crate) fn candidates<'a>(planner: &Planner<'_, 'a>, node: NodeId) -> Vec<(Po
     let mut pods = planner.pods_on(node);
     super::by_priority(&mut pods);
     pods.into_iter().map(|pod| (pod, planner.screen(pod))).collect()
+}
+
+pub(crate) fn percent(amount: i64, capacity: i64) -> f64 {
+    if capacity > 0 { amount as f64 / capacity as f64 * 100.0 } else { 0.0 }
 }
 
 /// The amount of each of `resources`.

@@ -1,6 +1,6 @@
 //! Offers pods from nodes above their target, while nodes below their threshold have room.
 
-use std::borrow::Cow;
+mod loads;
 
 use foldhash::HashMap;
 use reseat_proto::{
@@ -10,6 +10,7 @@ use reseat_proto::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use self::loads::Loads;
 use super::{
     Plugin, Point, Strategy,
     shared::utilization::{self, Headroom, Percent, Scale, Thresholds, Usage},
@@ -144,6 +145,16 @@ impl Source {
         Some(utilization::each(amounts, resources))
     }
 
+    /// Of all nodes, since the scheduler may pick one that the profile does not select.
+    fn loads(&self, working: &Working<'_>, resources: &[&str]) -> Loads {
+        let nodes = || (0..working.cluster.nodes.len()).map(NodeId::new);
+        let mut loads = Loads::new(resources.len(), nodes().map(|node| self.of_node(working, node, resources)));
+        if *self == Self::Requests {
+            nodes().for_each(|node| loads.add(node, &utilization::each(&working.arriving[node], resources), 1));
+        }
+        loads
+    }
+
     fn noun(&self) -> &'static str {
         if *self == Self::Requests { "requests" } else { "usage" }
     }
@@ -156,8 +167,7 @@ struct Pass<'s, 'a> {
     /// By node.
     usages: Vec<Option<Usage>>,
     headroom: Headroom<'a>,
-    /// With real usage: that of the replacements which this pass has sent to each node.
-    sent: HashMap<NodeId, Vec<i64>>,
+    loads: Loads,
 }
 
 impl<'a> Pass<'_, 'a> {
@@ -190,43 +200,20 @@ impl<'a> Pass<'_, 'a> {
             match planner.decide(
                 offer,
                 screening,
-                Want::Elsewhere(&|working, _, node| self.overloads(working, node, &amounts)),
+                Want::Elsewhere(&|_, _, node| self.loads.overloads(node, &amounts, &self.scale)),
             ) {
                 Verdict::Evicted { landing } => {
                     allowed -= 1;
                     utilization::subtract(&mut usage.used, &amounts);
                     self.headroom.take(&amounts);
                     self.usages[usage.node] = Some(usage.clone());
-                    let sent = landing.map(|node| self.sent.entry(node).or_insert_with(|| vec![0; amounts.len()]));
-                    sent.into_iter()
-                        .flatten()
-                        .zip(&amounts)
-                        .for_each(|(sum, amount)| *sum = sum.saturating_add(*amount));
+                    self.loads.add(usage.node, &amounts, -1);
+                    landing.into_iter().for_each(|node| self.loads.add(node, &amounts, 1));
                 }
                 verdict if verdict.closes_node() => return,
                 Verdict::Kept(_) => {}
             }
         }
-    }
-
-    /// The objection, if the node would be above its target with the replacement on it.
-    fn overloads(&self, working: &Working<'a>, node: NodeId, amounts: &[i64]) -> Option<String> {
-        let Scale { resources, high, .. } = &self.scale;
-        // The scheduler may also pick a node that this profile does not select.
-        let outside = || self.args.source.of_node(working, node, resources).map(Cow::Owned);
-        let Some(usage) = self.usages[node].as_ref().map(Cow::Borrowed).or_else(outside) else {
-            return Some("whose usage is not known".into());
-        };
-        (0..high.len()).find_map(|at| {
-            let arriving = match self.args.source {
-                Source::Requests => working.arriving[node].get(resources[at]),
-                _ => self.sent.get(&node).map_or(0, |sent| sent[at]),
-            };
-            let after = usage.used[at].saturating_add(arriving).saturating_add(amounts[at]);
-            let percent = usage.percent_of(at, after);
-            (percent > high[at] + 1e-9)
-                .then(|| format!("taking its {} to {} > {}", resources[at], Percent(percent), Percent(high[at])))
-        })
     }
 }
 
@@ -317,7 +304,8 @@ impl Strategy for LowUtilization {
         let headroom = Headroom::new(cluster, under(), &scale);
         let mut by_node = vec![None; planner.cluster().nodes.len()];
         usages.iter().for_each(|usage| by_node[usage.node] = Some(usage.clone()));
-        let mut pass = Pass { args: self, scale, usages: by_node, headroom, sent: HashMap::default() };
+        let loads = self.source.loads(planner.working(), &scale.resources);
+        let mut pass = Pass { args: self, scale, usages: by_node, headroom, loads };
 
         let mut taken = HashMap::<NodeId, usize>::default();
         planner.recently_relieved().for_each(|node| *taken.entry(node).or_default() += 1);
