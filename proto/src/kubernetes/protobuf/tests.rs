@@ -54,8 +54,12 @@ fn replica(n: u8) -> Vec<u8> {
         own(10, "node-"),
         message(22, &[&text(1, "spot")]),
     ];
-    let state =
-        |state: &[u8]| message(8, &[&text(1, "main"), &message(2, &[state]), &[0x28, 3], &own(7, "sha256:"), &own(8, "id-"), &mount(12)]);
+    let state = |state: &[u8]| {
+        message(
+            8,
+            &[&text(1, "main"), &message(2, &[state]), &[0x28, 3], &own(7, "sha256:"), &own(8, "id-"), &mount(12)],
+        )
+    };
     let status = [
         text(1, "Running"),
         message(2, &[&text(1, "Ready"), &text(2, "True"), &time(4)]),

@@ -1,6 +1,7 @@
 //! What an actuator costs: for one cycle, for a relist, for a stream of evictions, and over time.
 
 use std::{
+    num::NonZeroUsize,
     path::PathBuf,
     process::Command,
     time::{Duration, Instant},
@@ -33,6 +34,9 @@ pub(crate) struct Options {
     /// The policies to run
     #[arg(long, value_delimiter = ',', default_value = "default,nodeFit,landing")]
     policies: Vec<String>,
+    /// Each figure is the median of this many runs
+    #[arg(long, default_value = "3")]
+    runs: NonZeroUsize,
     /// Leave out the floor, the relist and the warm cycles
     #[arg(long)]
     brief: bool,
@@ -54,22 +58,38 @@ fn wait_for_logged(actuator: &Process, text: &str, times: usize) {
     });
 }
 
-/// Runs a process to its end behind the proxy, and prints what it cost. Returns how many evictions and events it sent.
-fn measure(label: &str, proxy: &Proxy, start: impl FnOnce() -> Process) -> [usize; 2] {
+/// Runs a process to its end behind the proxy. Returns its wall time, CPU, peak memory, evictions and events.
+fn cost(proxy: &Proxy, start: impl FnOnce() -> Process) -> [f64; 5] {
     let (before, started, process, mut peak) = (proxy.seen().len(), Instant::now(), start(), 0.0);
     while let Some(memory) = process.memory("VmHWM") {
         peak = memory;
         std::thread::sleep(Duration::from_millis(10));
     }
     let (wall, cpu, seen) = (started.elapsed().as_secs_f64(), process.cpu(), proxy.seen());
-    let sent = ["/eviction", "/events"]
-        .map(|end| seen[before..].iter().filter(|one| one.method == "POST" && one.path.contains(end)).count());
-    println!("{label:<20} {wall:>7.2} {cpu:>7.2} {peak:>8.0} {:>10} {:>8}", sent[0], sent[1]);
+    let sent = |end| seen[before..].iter().filter(|one| one.method == "POST" && one.path.contains(end)).count();
     process.finish().succeeds();
-    sent
+    [wall, cpu, peak, sent("/eviction") as f64, sent("/events") as f64]
 }
 
-pub(crate) fn compare(&Options { nodes, shape, managed_fields, ref policies, brief, ref compare }: &Options) {
+/// Starts a process from the number of its run.
+type Start<'a> = Box<dyn Fn(usize) -> Process + 'a>;
+
+/// Prints the median of each cost. The entrants take turns, so that a slow minute falls on all alike.
+fn measure(proxy: &Proxy, runs: NonZeroUsize, entrants: &[(String, Start<'_>)]) {
+    let round = |run| entrants.iter().map(|(_, start)| cost(proxy, || start(run))).collect::<Vec<_>>();
+    let rounds: Vec<_> = (0..runs.get()).map(round).collect();
+    println!("{:<20} {:>7} {:>7} {:>8} {:>10} {:>8}", "", "wall s", "cpu s", "peak MiB", "evictions", "events");
+    for (entrant, (label, _)) in entrants.iter().enumerate() {
+        let [wall, cpu, peak, evictions, events] = std::array::from_fn(|figure| {
+            let mut values: Vec<_> = rounds.iter().map(|round| round[entrant][figure]).collect();
+            values.sort_by(f64::total_cmp);
+            values[values.len() / 2]
+        });
+        println!("{label:<20} {wall:>7.2} {cpu:>7.2} {peak:>8.0} {evictions:>10} {events:>8}");
+    }
+}
+
+pub(crate) fn compare(&Options { nodes, shape, managed_fields, ref policies, runs, brief, ref compare }: &Options) {
     let plane = Plane::without_kubelet();
     load(&plane, &Generator { shape, managed_fields, ..Generator::typical(nodes) });
     // Evictions and events are answered here, so that every run finds the same cluster.
@@ -86,25 +106,27 @@ pub(crate) fn compare(&Options { nodes, shape, managed_fields, ref policies, bri
         nodes * PODS_PER_NODE,
         if managed_fields { ", with managedFields" } else { "" }
     );
-    println!("{:<20} {:>7} {:>7} {:>8} {:>10} {:>8}", "", "wall s", "cpu s", "peak MiB", "evictions", "events");
-    let ours = binary("reseat-actuator");
+    let (ours, kubeconfig) = (&binary("reseat-actuator"), &proxy.kubeconfig);
+    let mut entrants = Vec::<(String, Start<'_>)>::new();
     for (name, text) in generator::policies().into_iter().filter(|(name, _)| policies.iter().any(|one| one == name)) {
         let policy = plane.file(&text);
-        let sent = measure(&format!("reseat, {name}"), &proxy, || {
-            start(&ours, &proxy.kubeconfig, &policy, &[&format!("--state=default/{}", name.to_lowercase())])
-        });
-        if name == "default" && !brief {
-            measure("floor", &proxy, || {
-                Process::ours(
-                    "bench",
-                    &["floor", &proxy.url, &plane.admin.token, &sent[0].to_string(), &sent[1].to_string()],
-                )
-            });
+        let cycle = {
+            let policy = policy.clone();
+            move |run| start(ours, kubeconfig, &policy, &[&format!("--state=default/{}-{run}", name.to_lowercase())])
+        };
+        // This run is not counted: it warms the API server, and says how many requests the floor must send.
+        let first = entrants.is_empty().then(|| cost(&proxy, || cycle(runs.get())).map(|figure| figure.to_string()));
+        entrants.push((format!("reseat, {name}"), Box::new(cycle)));
+        if let Some([.., evictions, events]) = first.filter(|_| name == "default" && !brief) {
+            let (url, token) = (&proxy.url, &plane.admin.token);
+            let floor = move |_| Process::ours("bench", &["floor", url, token, &evictions, &events]);
+            entrants.push(("floor".into(), Box::new(floor)));
         }
         if let Some(other) = compare.as_ref().filter(|_| name != "landing") {
-            measure(&format!("other, {name}"), &proxy, || start(other, &proxy.kubeconfig, &policy, &[]));
+            entrants.push((format!("other, {name}"), Box::new(move |_| start(other, kubeconfig, &policy, &[]))));
         }
     }
+    measure(&proxy, runs, &entrants);
 
     if !brief {
         stay_running(&plane, &proxy);
