@@ -4,7 +4,7 @@ use std::{hash::Hash, rc::Rc};
 
 use foldhash::HashMap;
 
-use super::{Change, DomainId, NodeId, NodeSet, PodId, PodView, Role, Topology, Working};
+use super::{Change, DomainId, NodeId, PodId, PodView, Role, Topology, Working};
 
 /// Pods by [`Role`].
 #[derive(Debug, Clone, Copy, Default)]
@@ -19,6 +19,11 @@ impl Count {
     pub(crate) fn seen(self) -> i32 {
         self.of(&[Role::Live, Role::Terminating])
     }
+
+    /// As spreading counts it, once the plan is carried out.
+    pub(crate) fn lasting(self) -> i32 {
+        self.of(&[Role::Live, Role::Arrived])
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,8 +31,6 @@ pub(crate) struct CounterId(usize);
 
 pub(crate) struct Counter<'a> {
     pub(crate) topology: Rc<Topology<'a>>,
-    /// The nodes whose pods count, unless all do.
-    scope: Option<Rc<NodeSet>>,
     pub(crate) counts: HashMap<DomainId, Count>,
     /// Over all domains.
     pub(crate) total: Count,
@@ -40,20 +43,16 @@ impl Counter<'_> {
     }
 
     fn apply(&mut self, change: Change) {
-        let is_in_scope = self.scope.as_ref().is_none_or(|scope| scope.contains(change.node));
-        if let Some(domain) = self.topology.domain(change.node).filter(|_| is_in_scope) {
+        if let Some(domain) = self.topology.domain(change.node) {
             self.counts.entry(domain).or_default().0[change.role as usize] += change.by;
             self.total.0[change.role as usize] += change.by;
         }
     }
 }
 
-/// A topology key, and the nodes whose pods count.
-type Grouping<'a> = (Option<&'a str>, Option<Rc<NodeSet>>);
-
 /// Counters, each for the set of pods that a `K` names, by a topology key or else by node.
 pub(crate) struct Census<'a, K> {
-    ids: HashMap<(K, Grouping<'a>), CounterId>,
+    ids: HashMap<(K, Option<&'a str>), CounterId>,
     counters: Vec<Counter<'a>>,
     memberships: HashMap<PodId, Vec<CounterId>>,
     /// How much of the journal the counters reflect.
@@ -75,27 +74,15 @@ impl<'a, K: Hash + Eq> Census<'a, K> {
         topology_key: Option<&'a str>,
         members: impl FnOnce(&K) -> I,
     ) -> CounterId {
-        self.count_on(working, set, (topology_key, None), members)
-    }
-
-    /// The same, but only of the pods on some nodes.
-    pub(crate) fn count_on<I: IntoIterator<Item = PodView<'a>>>(
-        &mut self,
-        working: &Working<'a>,
-        set: K,
-        grouping: Grouping<'a>,
-        members: impl FnOnce(&K) -> I,
-    ) -> CounterId {
         for &change in &working.journal()[self.read..] {
             self.memberships.get(&change.pod).into_iter().flatten().for_each(|id| self.counters[id.0].apply(change));
         }
         self.read = working.journal().len();
 
-        *self.ids.entry((set, grouping)).or_insert_with_key(|(set, (topology_key, scope))| {
+        *self.ids.entry((set, topology_key)).or_insert_with_key(|(set, _)| {
             let (id, cluster) = (CounterId(self.counters.len()), working.cluster);
             let topology = topology_key.map_or_else(|| cluster.each_node(), |key| cluster.topology(key));
-            let mut counter =
-                Counter { topology, scope: scope.clone(), counts: HashMap::default(), total: Count::default() };
+            let mut counter = Counter { topology, counts: HashMap::default(), total: Count::default() };
             for pod in members(set) {
                 self.memberships.entry(pod.id).or_default().push(id);
                 working.presence(pod).for_each(|change| counter.apply(change));

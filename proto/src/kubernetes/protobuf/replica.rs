@@ -19,7 +19,7 @@ use crate::{
 /// A workload's pods come in a few states, such as with and without restarts.
 const MODELS: usize = 4;
 
-/// The pods that were last decoded in full, with the one that was last of use first.
+/// The pods that were last decoded in full, most recently used first.
 #[derive(Debug, Default)]
 pub(super) struct Models(Vec<(Pattern, Arc<Pod>)>);
 
@@ -48,7 +48,8 @@ impl Models {
     pub(super) fn add(&mut self, item: Value<'_>, pod: &Arc<Pod>) {
         let mut pattern =
             self.0.drain(self.0.len().min(MODELS - 1)..).next().map(|(spare, _)| spare).unwrap_or_default();
-        if pattern.learn(item).is_ok() {
+        // If a condition repeats its time, only the last counts.
+        if pattern.learn(item).is_ok() && pattern.transitions() == pod.transitions.len() {
             self.0.insert(0, (pattern, pod.clone()));
         }
     }
@@ -231,6 +232,10 @@ impl Pattern {
             self.steps.push(Step::Shared(shared.len()));
         }
         self.steps.push(then);
+    }
+
+    fn transitions(&self) -> usize {
+        self.steps.iter().filter(|step| matches!(step, Step::Own(_, Part::Transition))).count()
     }
 
     /// `None` if it is not a replica.

@@ -89,6 +89,16 @@ fn a_replica_is_recognised_behind_a_few_other_pods() {
 }
 
 #[test]
+fn a_repeated_time_counts_once_and_an_overflowing_number_is_refused() {
+    let twice =
+        |n| [replica(n), message(3, &[&message(2, &[&message(4, &[&[8, 7]]), &message(4, &[&[8, n]])])])].concat();
+    assert_eq!(last_of(&[&twice(1), &twice(2)]), last_of(&[&twice(2)]));
+
+    let number = |last| wire::field(&mut [&[8][..], &[0xff; 9], &[last]].concat().as_slice()).is_some();
+    assert_eq!([1, 2, 0x81].map(number), [true, false, false]);
+}
+
+#[test]
 fn no_change_to_a_pod_hides_behind_its_neighbour() {
     let (first, second) = (replica(1), replica(2));
     for (at, bit) in (0..second.len()).flat_map(|at| (0..8).map(move |bit| (at, bit))) {

@@ -89,14 +89,17 @@ pub(super) fn field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
     Some((key >> 3, Value::Bytes(bytes.split_off(..length)?)))
 }
 
-/// A list has a hundred million of these, and prost's reader takes several times as long for each.
+/// A pod has hundreds of these, nearly all of one byte. prost's reader is a call that is not inlined.
 #[inline(always)]
 fn varint(bytes: &mut &[u8]) -> Option<u64> {
     let mut byte = *bytes.split_off_first()?;
     let (mut number, mut shift) = (u64::from(byte & 0x7f), 0);
     while byte >= 0x80 {
         (byte, shift) = (*bytes.split_off_first()?, shift + 7);
-        number |= u64::from(byte & 0x7f).checked_shl(shift)?;
+        if shift == 63 && byte > 1 {
+            return None;
+        }
+        number |= u64::from(byte & 0x7f) << shift;
     }
     Some(number)
 }
