@@ -4,7 +4,10 @@ use std::{hash::Hash, rc::Rc};
 
 use foldhash::HashMap;
 
-use super::{Change, DomainId, NodeId, PodId, PodView, Role, Topology, Working};
+use super::{Change, DomainId, NodeId, NodeSet, PodId, PodView, Role, Topology, Working};
+
+/// Each costs as much as the set's first counter, and every pod of a set may ask for its own.
+const MAX_REGROUPINGS: usize = 8;
 
 /// Pods by [`Role`].
 #[derive(Debug, Clone, Copy, Default)]
@@ -19,21 +22,22 @@ impl Count {
     pub(crate) fn seen(self) -> i32 {
         self.of(&[Role::Live, Role::Terminating])
     }
-
-    /// As spreading counts it, once the plan is carried out.
-    pub(crate) fn lasting(self) -> i32 {
-        self.of(&[Role::Live, Role::Arrived])
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct CounterId(usize);
 
+#[derive(Default)]
 pub(crate) struct Counter<'a> {
     pub(crate) topology: Rc<Topology<'a>>,
     pub(crate) counts: HashMap<DomainId, Count>,
     /// Over all domains.
     pub(crate) total: Count,
+    members: Vec<PodId>,
+    /// The nodes whose pods count, unless all do.
+    scope: Option<NodeSet>,
+    /// Other counters of the same set, with their topology keys.
+    regroupings: Vec<(&'a str, CounterId)>,
 }
 
 impl Counter<'_> {
@@ -43,25 +47,55 @@ impl Counter<'_> {
     }
 
     fn apply(&mut self, change: Change) {
-        if let Some(domain) = self.topology.domain(change.node) {
+        let is_in_scope = self.scope.as_ref().is_none_or(|scope| scope.contains(change.node));
+        if let Some(domain) = self.topology.domain(change.node).filter(|_| is_in_scope) {
             self.counts.entry(domain).or_default().0[change.role as usize] += change.by;
             self.total.0[change.role as usize] += change.by;
         }
     }
 }
 
+#[derive(Default)]
+struct Counters<'a> {
+    all: Vec<Counter<'a>>,
+    memberships: HashMap<PodId, Vec<CounterId>>,
+}
+
+impl<'a> Counters<'a> {
+    fn add(
+        &mut self,
+        working: &Working<'a>,
+        members: Vec<PodId>,
+        key: Option<&'a str>,
+        scope: Option<NodeSet>,
+    ) -> CounterId {
+        let (id, cluster) = (CounterId(self.all.len()), working.cluster);
+        let topology = key.map_or_else(|| cluster.each_node(), |key| cluster.topology(key));
+        let mut counter = Counter { topology, scope, ..Counter::default() };
+        for &pod in &members {
+            self.memberships.entry(pod).or_default().push(id);
+            working.presence(cluster.pods[pod]).for_each(|change| counter.apply(change));
+        }
+        self.all.push(Counter { members, ..counter });
+        id
+    }
+
+    fn apply(&mut self, change: Change) {
+        self.memberships.get(&change.pod).into_iter().flatten().for_each(|id| self.all[id.0].apply(change));
+    }
+}
+
 /// Counters, each for the set of pods that a `K` names, by a topology key or else by node.
 pub(crate) struct Census<'a, K> {
     ids: HashMap<(K, Option<&'a str>), CounterId>,
-    counters: Vec<Counter<'a>>,
-    memberships: HashMap<PodId, Vec<CounterId>>,
+    counters: Counters<'a>,
     /// How much of the journal the counters reflect.
     read: usize,
 }
 
 impl<K> Default for Census<'_, K> {
     fn default() -> Self {
-        Self { ids: HashMap::default(), counters: Vec::new(), memberships: HashMap::default(), read: 0 }
+        Self { ids: HashMap::default(), counters: Counters::default(), read: 0 }
     }
 }
 
@@ -74,22 +108,30 @@ impl<'a, K: Hash + Eq> Census<'a, K> {
         topology_key: Option<&'a str>,
         members: impl FnOnce(&K) -> I,
     ) -> CounterId {
-        for &change in &working.journal()[self.read..] {
-            self.memberships.get(&change.pod).into_iter().flatten().for_each(|id| self.counters[id.0].apply(change));
-        }
+        working.journal()[self.read..].iter().for_each(|&change| self.counters.apply(change));
         self.read = working.journal().len();
-
         *self.ids.entry((set, topology_key)).or_insert_with_key(|(set, _)| {
-            let (id, cluster) = (CounterId(self.counters.len()), working.cluster);
-            let topology = topology_key.map_or_else(|| cluster.each_node(), |key| cluster.topology(key));
-            let mut counter = Counter { topology, counts: HashMap::default(), total: Count::default() };
-            for pod in members(set) {
-                self.memberships.entry(pod.id).or_default().push(id);
-                working.presence(pod).for_each(|change| counter.apply(change));
-            }
-            self.counters.push(counter);
-            id
+            self.counters.add(working, members(set).into_iter().map(|pod| pod.id).collect(), topology_key, None)
         })
+    }
+
+    /// A counter of the same set as one that is up to date, by `key` and only on the nodes in `scope`.
+    /// `None` if the set has too many such already.
+    pub(crate) fn regroup(
+        &mut self,
+        working: &Working<'a>,
+        id: CounterId,
+        key: &'a str,
+        scope: &NodeSet,
+    ) -> Option<CounterId> {
+        let Counter { regroupings, members, .. } = &self[id];
+        let known = regroupings.iter().find(|&&(by, other)| by == key && self[other].scope.as_ref() == Some(scope));
+        if known.is_some() || regroupings.len() >= MAX_REGROUPINGS {
+            return known.map(|&(_, other)| other);
+        }
+        let other = self.counters.add(working, members.clone(), Some(key), Some(scope.clone()));
+        self.counters.all[id.0].regroupings.push((key, other));
+        Some(other)
     }
 }
 
@@ -97,6 +139,6 @@ impl<'a, K> std::ops::Index<CounterId> for Census<'a, K> {
     type Output = Counter<'a>;
 
     fn index(&self, id: CounterId) -> &Counter<'a> {
-        &self.counters[id.0]
+        &self.counters.all[id.0]
     }
 }

@@ -1,6 +1,6 @@
 //! A number for each node, kept as the set of nodes that have each number.
 //!
-//! Thousands of nodes share a few counts or scores, and a set of nodes takes 64 at a step.
+//! Thousands of nodes share a few counts or scores, and an operation on sets handles 64 nodes at a time.
 
 use std::collections::BTreeMap;
 

@@ -17,7 +17,7 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use census::{Census, Count, Counter, CounterId};
+pub(crate) use census::{Census, Count, CounterId};
 use foldhash::HashMap;
 pub(crate) use ids::{DomainId, GroupId, NamespaceId, NodeId, NodeSet, PodId};
 pub(crate) use levels::Levels;

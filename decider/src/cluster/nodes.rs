@@ -1,6 +1,6 @@
 //! Which nodes a pod's own rules allow, worked out once for each distinct set of rules.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
 use foldhash::HashMap;
 use reseat_proto::v1::{Node, NodeRules, NodeSelector, NodeSelectorTerm, Requirement, SpreadConstraint, Taint};
@@ -158,16 +158,19 @@ impl<'a> Cluster<'a> {
             }
 
             let (mut aversion, mut preference, mut tolerated) = (Levels::flat(&all), Levels::flat(&all), all);
+            let mut shunned = BTreeMap::new();
             for (taints, nodes) in &self.node_index.tainted {
                 let untolerated = || taints.iter().filter(|taint| !tolerates(&rules.tolerations, taint));
                 if untolerated().any(is_hard) {
                     nodes.iter().for_each(|&node| tolerated.set(node, false));
                 }
-                let shunned = untolerated().filter(|taint| taint.effect == "PreferNoSchedule").count();
-                if shunned > 0 {
-                    aversion.assign(self.no_nodes().with(nodes.iter().copied()), shunned as i64);
+                let count = untolerated().filter(|taint| taint.effect == "PreferNoSchedule").count();
+                if count > 0 {
+                    let as_many = shunned.entry(count as i64).or_insert_with(|| self.no_nodes());
+                    nodes.iter().for_each(|&node| as_many.set(node, true));
                 }
             }
+            shunned.into_iter().for_each(|(count, nodes)| aversion.assign(nodes, count));
             for (weight, term) in rules.preferred.iter().filter_map(|one| Some((one.weight, one.preference.as_ref()?)))
             {
                 preference = preference.raised(self.meeting(term), weight.clamp(0, 100).into());

@@ -104,7 +104,6 @@ pub(crate) struct Scheduler<'a> {
     terms: affinity::Terms<'a>,
     hosts: filters::Hosts<'a>,
     siblings: spread::Siblings<'a>,
-    scopes: spread::Scopes,
     attached: volumes::Attached<'a>,
     orders: sample::Orders,
     /// Pods that wait for a node, replacements that were let through included.
@@ -127,7 +126,6 @@ impl<'a> Scheduler<'a> {
             terms: affinity::Terms::new(cluster),
             hosts: filters::Hosts::new(cluster),
             siblings: spread::Siblings::default(),
-            scopes: spread::Scopes::default(),
             attached: volumes::Attached::new(working),
             orders: sample::Orders::new(&cluster.nodes),
             pending: 0,

@@ -16,7 +16,7 @@ use crate::{
 /// Past this many a cache starts afresh, so that a cluster of unique pods cannot fill memory.
 const CACHED_FITS: usize = 1024;
 const CACHED_PRIORITIES: usize = 16;
-/// Past this many changes a node, working out all nodes is quicker than reading which have changed.
+/// Past this many changes per node, working out all nodes is quicker than reading which have changed.
 const STALE_AFTER: usize = 8;
 
 /// What the pods on one node take up.

@@ -60,7 +60,7 @@ impl Score {
     /// The narrowest range that a sample may have, as far as that makes differences count for more.
     fn narrowest(&self, samples: &Samples<'_>) -> Range {
         let (least, most) = self.range;
-        // The least of the others moves all nodes alike, unless some are left out.
+        // Except for pod affinity, the least shifts all nodes alike, unless some are left out.
         let least = match self.plugin == Plugin::PodAffinity || self.raws.iter().any(|(raw, _)| raw < least) {
             true => samples.first_assured(self.raws.iter().filter(|&(raw, _)| raw >= least)).unwrap_or(most),
             false => least,
@@ -95,7 +95,7 @@ impl<'a> Scheduler<'a> {
         ];
         let scores: Vec<_> = raws.into_iter().filter_map(|(plugin, raws)| Score::new(plugin, raws)).collect();
         for Score { plugin, raws, range } in &scores {
-            // Only differences matter, so the least is left as it is.
+            // Only differences matter, so the nodes with the least raw score keep their totals.
             let base = plugin.points(range.0, *range);
             raws.iter().for_each(|(raw, nodes)| totals.raise(nodes, plugin.points(raw, *range) - base));
         }

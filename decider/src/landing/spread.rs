@@ -2,7 +2,7 @@
 
 use std::{cell::OnceCell, rc::Rc};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use reseat_proto::v1::SpreadConstraint;
 
 use super::{Scheduler, Set};
@@ -50,20 +50,6 @@ impl<'a> Siblings<'a> {
     }
 }
 
-/// The distinct sets of nodes that constraints count. Most workloads share a few.
-#[derive(Default)]
-pub(super) struct Scopes(HashSet<Rc<NodeSet>>);
-
-impl Scopes {
-    fn shared(&mut self, nodes: &NodeSet) -> Rc<NodeSet> {
-        self.0.get(nodes).cloned().unwrap_or_else(|| {
-            let shared = Rc::new(nodes.clone());
-            self.0.insert(shared.clone());
-            shared
-        })
-    }
-}
-
 /// One constraint, with the pods that it counts in each domain.
 pub(super) struct Spread<'a> {
     key: &'a str,
@@ -71,7 +57,7 @@ pub(super) struct Spread<'a> {
     min_domains: usize,
     topology: Rc<Topology<'a>>,
     /// The nodes whose pods and domains count.
-    counted: Rc<NodeSet>,
+    counted: NodeSet,
     /// The nodes by the count of their domain.
     counts: Levels,
     /// Whether it would count the pod itself.
@@ -123,17 +109,19 @@ impl<'a> Scheduler<'a> {
         keyed: &NodeSet,
     ) -> Spread<'a> {
         let (cluster, key, matcher) = (working.cluster, &*constraint.topology_key, Matcher::spreading(constraint, pod));
-        let counted =
-            self.scopes.shared(&cluster.eligibility(&pod.pod.node_rules).counted_by(constraint, keyed.clone()));
-        let (set, grouping) = (Set::Matching(vec![matcher.clone()]), (Some(key), Some(counted.clone())));
-        let pods =
-            (!matcher.is_empty()).then(|| self.census.count_on(working, set, grouping, |_| cluster.select(&matcher)));
+        let counted = cluster.eligibility(&pod.pod.node_rules).counted_by(constraint, keyed.clone());
+        let pods = (!matcher.is_empty()).then(|| {
+            self.census.count(working, Set::Matching(vec![matcher.clone()]), None, |_| cluster.select(&matcher))
+        });
         let topology = cluster.topology(key);
         Spread {
             key,
             max_skew: constraint.max_skew.into(),
             min_domains: constraint.min_domains.try_into().unwrap_or(0),
-            counts: pods.map_or_else(|| Levels::flat(&topology.labelled), |pods| self.density(working, pods, LASTING)),
+            counts: pods.map_or_else(
+                || Levels::flat(&topology.labelled),
+                |pods| self.density_on(working, pods, LASTING, key, &counted),
+            ),
             topology,
             counted,
             counts_itself: matcher.matches(pod),
@@ -144,20 +132,19 @@ impl<'a> Scheduler<'a> {
     fn default_spreads(&mut self, working: &Working<'a>, pod: PodView<'a>) -> Vec<Spread<'a>> {
         let cluster = working.cluster;
         let Some(controller @ (space, kind, name)) = Siblings::key(pod) else { return Vec::new() };
-        let counted = self.scopes.shared(&cluster.eligibility(&pod.pod.node_rules).selected);
-        let spreads = DEFAULTS.into_iter().map(|(key, max_skew)| {
-            let (set, grouping) = (Set::Controlled(space, kind, name), (Some(key), Some(counted.clone())));
-            let pods = self.census.count_on(working, set, grouping, |_| self.siblings.of(cluster, controller));
-            Spread {
-                key,
-                max_skew,
-                min_domains: 0,
-                topology: cluster.topology(key),
-                counted: counted.clone(),
-                counts: self.density(working, pods, LASTING),
-                counts_itself: true,
-                extremes: OnceCell::new(),
-            }
+        let counted = &cluster.eligibility(&pod.pod.node_rules).selected;
+        let pods = self
+            .census
+            .count(working, Set::Controlled(space, kind, name), None, |_| self.siblings.of(cluster, controller));
+        let spreads = DEFAULTS.into_iter().map(|(key, max_skew)| Spread {
+            key,
+            max_skew,
+            min_domains: 0,
+            topology: cluster.topology(key),
+            counted: counted.clone(),
+            counts: self.density_on(working, pods, LASTING, key, counted),
+            counts_itself: true,
+            extremes: OnceCell::new(),
         });
         spreads.collect()
     }

@@ -8,7 +8,7 @@ use crate::cluster::{NodeId, NodeSet};
 const RUN: usize = u16::BITS as usize;
 /// One for each node of a run. Unlike shifts, these can be applied to all at once.
 const BITS: [u16; RUN] = [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768];
-/// That of a node that is not feasible.
+/// The total of a node that is not feasible.
 const NONE: i16 = i16::MIN;
 /// Wider than the span of all scores together, so that a longer step would decide nothing more.
 /// A few such steps stay clear of [`NONE`].

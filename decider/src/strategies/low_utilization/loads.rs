@@ -1,4 +1,5 @@
-//! How full each node will be once the replacements have arrived.
+//! How full each node will be once the replacements have arrived. With real usage, only those
+//! of this pass count.
 //!
 //! Every node that a replacement may land on is asked about, so all are in one flat table.
 
