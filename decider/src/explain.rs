@@ -9,12 +9,13 @@ use reseat_proto::{
 };
 
 use crate::{
-    Context, Observer, PlanError, Policy,
     cluster::{Cluster, NodeId, PodView},
-    gates,
-    landing::Settings,
-    planner::{Session, Want},
-    strategies::Percent,
+    context::Context,
+    error::PlanError,
+    observer::Observer,
+    planner::Session,
+    policy::Policy,
+    strategies::{self, Percent},
 };
 
 /// What to explain.
@@ -41,7 +42,7 @@ pub fn explain(
     match subject {
         Subject::Node(name) => {
             let node = cluster.node_id(name).ok_or_else(|| PlanError::UnknownSubject(format!("node {name}")))?;
-            session.run()?;
+            session.run(strategies::run)?;
             Ok(of_node(&cluster, policy, node, session.into_plan()))
         }
         Subject::Pod(namespace, name) => {
@@ -66,22 +67,19 @@ pub fn explain(
 }
 
 fn of_pod<'a>(mut session: Session<'a>, pod: PodView<'a>) -> Result<ExplainResponse, PlanError> {
-    let (policy, now) = (session.policy, session.now);
+    let policy = session.policy;
     let mut standing = Vec::new();
     for profile in &policy.profiles {
-        let facts = session.facts(pod);
-        let protection =
-            policy.node_selected(profile, &pod, &facts).and_then(|()| gates::unprotected(profile, &pod, &facts, now));
-        if let Err(obstacle) = protection.and_then(|()| gates::namespace_selected(profile, &facts)) {
+        if let Err(obstacle) = session.check_protections(profile, pod) {
             standing.push(format!("Profile {:?} protects it: {}", profile.name, obstacle.message));
         }
-        let left_out = profile.steps.iter().filter(|step| !step.strategy.selects(&pod));
+        let left_out = profile.steps.iter().filter(|step| !step.arguments.selects(&pod));
         standing.extend(left_out.map(|step| format!("{}: its arguments leave the pod out", step.plugin.name)));
     }
     session.subject = Some((pod.id, Default::default()));
-    session.run()?;
+    session.run(strategies::run)?;
     let notes = session.subject.take().map(|(_, notes)| notes.take()).unwrap_or_default();
-    let otherwise = what_if(&mut session, pod);
+    let otherwise = session.what_if_evicted(pod);
 
     let is_it = |other: &Option<PodRef>| {
         other.as_ref().is_some_and(|other| other.namespace == *pod.namespace && other.name == *pod.name)
@@ -110,14 +108,6 @@ fn of_pod<'a>(mut session: Session<'a>, pod: PodView<'a>) -> Result<ExplainRespo
     answer.landing = answer.evictions.first().map_or(otherwise, |eviction| eviction.landing.as_deref().cloned());
     lines.extend(answer.landing.iter().flat_map(|landing| landing_lines(landing, !answer.evictions.is_empty())));
     Ok(ExplainResponse { lines, ..answer })
-}
-
-/// Where the replacement would land if the pod went after all of the plan's evictions.
-fn what_if<'a>(session: &mut Session<'a>, pod: PodView<'a>) -> Option<Landing> {
-    let settings = Settings::of(session.policy.profiles.first()?, false).lenient();
-    let scheduler = session.scheduler.as_mut().filter(|_| !session.working.is_evicted(pod))?;
-    session.working.evict(pod);
-    scheduler.land(&mut session.working, pod, Want::Anywhere, settings).ok().flatten()
 }
 
 fn landing_lines(landing: &Landing, is_planned: bool) -> impl Iterator<Item = String> {

@@ -1,10 +1,16 @@
 //! Decides which pods to evict: one pure function of a snapshot, a policy and a time.
 //!
-//! ```text
-//! Snapshot ─▶ cluster ─▶ strategies ──offer──▶ planner ─▶ gates ─▶ landing ─▶ Plan
-//!             (index)    (one a file)             ▲                    │
-//!                                                 └── working copy ◀───┘
-//! ```
+//! The modules are layers, and each uses only those below it:
+//!
+//! | Layer | Holds |
+//! |---|---|
+//! | `service`, `explain` | gRPC, and explanations |
+//! | `strategies` | One strategy a file, and the registry of them all |
+//! | `planner` | The pods that strategies offer, and what they want of a landing |
+//! | `simulation` | Everything that a plan changes, with checkpoints to roll back to |
+//! | `gates` | The ordered list of reasons to keep a pod |
+//! | `scheduler` | The model of kube-scheduler |
+//! | `cluster`, `policy` | The indexed snapshot, and the settings |
 //!
 //! It has no credentials, no clock and no memory. Equal input gives an equal plan, whatever the
 //! order of the objects. [`Server`] puts it behind gRPC, and [`Policy::vet`] lets an actuator
@@ -21,80 +27,27 @@
 
 mod carry;
 mod cluster;
+mod context;
+mod error;
 mod explain;
 mod gates;
-mod landing;
 mod matching;
 mod observer;
 mod planner;
 mod policy;
+mod scheduler;
 mod service;
+mod simulation;
 mod strategies;
 #[cfg(test)]
 mod testing;
 
+pub use context::Context;
+pub use error::PlanError;
 pub use explain::{Subject, explain};
 pub use gates::{Facts, Permit, Replicas, Tally};
 pub use matching::covers;
 pub use observer::{Observer, Stopwatch};
-pub use policy::{Conduct, Needs, Policy, Prometheus, schema, values::parse_duration};
-use reseat_proto::{
-    Snapshot, Time,
-    v1::{History, Kind, Plan, Proposal},
-};
+pub use policy::{Conduct, Needs, Policy, Prometheus, values::parse_duration};
 pub use service::{Server, TIMINGS_HEADER};
-
-/// What a plan depends on besides the cluster, the policy and the time. The fields are those of
-/// [`reseat_proto::v1::PlanRequest`].
-#[derive(Debug, Clone, Default)]
-#[allow(missing_docs)]
-#[non_exhaustive]
-pub struct Context {
-    pub history: History,
-    pub carry: Vec<u8>,
-    pub proposed: Option<Proposal>,
-    pub detailed: bool,
-    pub brief: bool,
-}
-
-/// Why there is no plan.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum PlanError {
-    /// The snapshot holds two versions of one object.
-    #[error("{} {name} is given twice, with different contents: keep the newer one", kind.name())]
-    Contradiction {
-        /// The object's kind.
-        kind: Kind,
-        /// Its name, after its namespace if it has one.
-        name: String,
-    },
-    /// Without the class, there is no telling which pods the policy protects.
-    #[error(
-        "priorityThreshold names the PriorityClass {0:?}, which the cluster does not have: correct it, or give a `value`"
-    )]
-    UnknownPriorityClass(String),
-    /// A proposal names a profile that the policy lacks.
-    #[error("the policy has no profile {0:?}")]
-    UnknownProfile(String),
-    /// There is nothing to explain.
-    #[error("{0} is not in the cluster, and no event records its eviction")]
-    UnknownSubject(String),
-    /// The observer has left.
-    #[error("planning was cancelled")]
-    Cancelled,
-}
-
-/// Plans the evictions that `policy` calls for at `now`.
-pub fn plan(
-    snapshot: &Snapshot,
-    policy: &Policy,
-    now: Time,
-    context: &Context,
-    observer: &dyn Observer,
-) -> Result<Plan, PlanError> {
-    let cluster = cluster::Cluster::new(snapshot)?;
-    let mut session = planner::Session::new(&cluster, policy, now, context, observer)?;
-    session.run()?;
-    Ok(session.into_plan())
-}
+pub use strategies::{plan, schema};

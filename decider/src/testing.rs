@@ -329,7 +329,7 @@ pub(crate) fn policy(plugin: &str, args: &str) -> PolicyText {
 impl PolicyText {
     /// Adds a profile that runs one plugin.
     pub(crate) fn profile(mut self, plugin: &str, args: &str) -> Self {
-        let point = crate::strategies::PLUGINS.iter().find(|known| known.name == plugin).unwrap().point.key();
+        let point = crate::strategies::plugins().iter().find(|known| known.name == plugin).unwrap().point.key();
         let name = format!("- name: p{}\n", self.profiles.len());
         self.profiles.push(format!("{name}  plugins: {{{point}: {{enabled: [{plugin}]}}}}\n  pluginConfig:\n  - {{name: {plugin}, args: {args}}}\n"));
         self

@@ -44,8 +44,7 @@ impl Engine {
     /// The pod as it is now, if it is still the same one, on the same node.
     fn find(&self, namespace: &str, name: &str, uid: &str, node: &str) -> Result<Arc<Pod>, Obstacle> {
         let pod = self.mirror.pod(namespace, name, uid).filter(|pod| *pod.node == *node);
-        let pod = pod.ok_or_else(|| Obstacle::new(Cause::NotFound, "no pod on that node has this name and UID"))?;
-        self.paused().map_or(Ok(pod.clone()), |reason| Err(Obstacle::new(Cause::Paused, format!("paused: {reason}"))))
+        pod.cloned().ok_or_else(|| Obstacle::new(Cause::NotFound, "no pod on that node has this name and UID"))
     }
 
     /// Checks an eviction and reserves it.
@@ -58,15 +57,16 @@ impl Engine {
         let (wanted, motive, now) =
             (eviction.pod.take().unwrap_or_default(), eviction.motive.take().unwrap_or_default(), crate::now());
         let pod = self.find(&wanted.namespace, &wanted.name, &wanted.uid, &wanted.node)?;
-        if self.ledger.of_pod(&pod.uid).is_some() {
-            return Err(Obstacle::new(Cause::InFlight, "its eviction is under way"));
-        } else if self.ledger.holds.contains(&pod.uid, now) {
-            return Err(Obstacle::new(Cause::BackingOff, "its last eviction was refused"));
-        } else if (motive.strategy == PROPOSED) != caller.is_some() {
+        if (motive.strategy == PROPOSED) != caller.is_some() {
             return Err(Obstacle::new(Cause::NotSelected, "the plan names a strategy that was not asked for"));
         }
-        let Permit { charge, dry_run, ordered, cooldown, .. } =
-            self.file.policy.vet(&motive, &pod, &self.mirror.facts(&self.ledger, &pod), self.ledger.tally(), now)?;
+        let Permit { charge, dry_run, ordered, cooldown, .. } = self.file.policy.vet(
+            &motive,
+            &pod,
+            &self.mirror.facts(&self.ledger, &pod, self.paused(), false),
+            self.ledger.tally(),
+            now,
+        )?;
         let is_rehearsal = dry_run || eviction.dry_run || self.settings.dry_run;
         let lane = match eviction.budget.as_str() {
             _ if ordered => Lane::Ordered,
@@ -93,13 +93,17 @@ impl Engine {
 
     fn recheck(&mut self, job: &Job) -> Result<(), Obstacle> {
         let pod = self.find(&job.pod.namespace, &job.pod.name, &job.pod.uid, &job.pod.node)?;
-        if self.settings.background && pod.is_evacuating() {
-            return Err(Obstacle::new(Cause::InFlight, "someone else has started its eviction"));
-        }
+        let paused = self.paused().map(str::to_owned);
         let (policy, mirror) = (&self.file.policy, &self.mirror);
         self.ledger
             .without(job.id, |ledger| {
-                policy.vet(&job.motive, &pod, &mirror.facts(ledger, &pod), ledger.tally(), crate::now())
+                policy.vet(
+                    &job.motive,
+                    &pod,
+                    &mirror.facts(ledger, &pod, paused.as_deref(), true),
+                    ledger.tally(),
+                    crate::now(),
+                )
             })
             .map(drop)
     }

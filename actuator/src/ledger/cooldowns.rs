@@ -23,6 +23,11 @@ impl Cooldowns {
         *cooling = until.max(*cooling);
     }
 
+    pub(super) fn until(&self, workload: &str, strategy: &str) -> Option<Time> {
+        let until = self.0.get(&(workload.into(), strategy.into()))?;
+        Some(until.unwrap_or(Time::from_millis(i64::MAX)))
+    }
+
     /// Returns whether any has ended.
     pub(super) fn expire(&mut self, now: Time) -> bool {
         self.0.extract_if(.., |_, until| until.is_some_and(|until| until <= now)).count() > 0

@@ -86,6 +86,15 @@ impl Ledger {
         &self.tally
     }
 
+    /// Until when a strategy must stay off a workload.
+    pub(crate) fn cooldown(&self, workload: &str, strategy: &str) -> Option<Time> {
+        self.cooldowns.until(workload, strategy)
+    }
+
+    pub(crate) fn evicts_in_background(&self) -> bool {
+        !self.ignores_background
+    }
+
     pub(crate) fn revision(&self) -> u64 {
         self.revision
     }

@@ -2,7 +2,7 @@
 
 use reseat_decider::{Facts, Replicas, covers};
 use reseat_proto::{
-    Object, Pod,
+    Object, Pod, Time,
     v1::{Claim, Kind, Labels, Node},
 };
 
@@ -13,11 +13,20 @@ struct Current<'a> {
     mirror: &'a Mirror,
     ledger: &'a Ledger,
     pod: &'a Pod,
+    paused: Option<&'a str>,
+    /// Whether the ledger's entry for the pod is the very eviction that is being checked.
+    is_reserved: bool,
 }
 
 impl Mirror {
-    pub(crate) fn facts<'a>(&'a self, ledger: &'a Ledger, pod: &'a Pod) -> impl Facts {
-        Current { mirror: self, ledger, pod }
+    pub(crate) fn facts<'a>(
+        &'a self,
+        ledger: &'a Ledger,
+        pod: &'a Pod,
+        paused: Option<&'a str>,
+        is_reserved: bool,
+    ) -> impl Facts {
+        Current { mirror: self, ledger, pod, paused, is_reserved }
     }
 
     fn pod_counts(&self) -> &PodCounts {
@@ -89,5 +98,26 @@ impl Facts for Current<'_> {
 
     fn unready_nodes(&self) -> (usize, usize) {
         self.mirror.unready_nodes()
+    }
+
+    fn is_in_flight(&self) -> bool {
+        let is_evacuating = self.evicts_in_background() && self.pod.is_evacuating();
+        is_evacuating || !self.is_reserved && self.ledger.of_pod(&self.pod.uid).is_some()
+    }
+
+    fn is_backing_off(&self) -> bool {
+        self.ledger.holds.contains(&self.pod.uid, crate::now())
+    }
+
+    fn paused(&self) -> Option<&str> {
+        self.paused
+    }
+
+    fn cooldown(&self, workload: &str, strategy: &str) -> Option<Time> {
+        self.ledger.cooldown(workload, strategy)
+    }
+
+    fn evicts_in_background(&self) -> bool {
+        self.ledger.evicts_in_background()
     }
 }

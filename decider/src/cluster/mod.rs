@@ -1,15 +1,15 @@
 //! The indexed cluster that a plan is made on.
 //!
 //! [`Cluster`] is the snapshot, sorted by name so that input order cannot show, with indexes
-//! that are built when first used. [`Working`] is what the plan has changed so far, and a
-//! [`Census`] keeps running counts of pods by topology as it changes.
+//! that are built when first used. [`Placement`] is what the plan has changed so far, and
+//! [`TopologyCounts`] keeps running counts of pods by topology as it changes.
 
-mod census;
+mod counts;
 mod ids;
-mod levels;
+mod node_values;
 mod nodes;
+mod placement;
 mod select;
-mod working;
 
 use std::{
     cell::OnceCell,
@@ -17,19 +17,19 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use census::{Census, Count, CounterId};
+pub(crate) use counts::{Count, CounterId, TopologyCounts};
 use foldhash::HashMap;
 pub(crate) use ids::{DomainId, GroupId, NamespaceId, NodeId, NodeSet, PodId};
-pub(crate) use levels::Levels;
+pub(crate) use node_values::NodeValues;
 pub(crate) use nodes::Topology;
+pub(crate) use placement::{Change, Placement, Role};
 use reseat_proto::{
     Named, Pod, Snapshot,
     v1::{self, Kind, Labels, Node},
 };
 pub(crate) use select::Matcher;
-pub(crate) use working::{Change, Role, Working};
 
-use crate::PlanError;
+use crate::error::PlanError;
 
 /// A pod, and its place in the index.
 #[derive(Debug, Clone, Copy)]

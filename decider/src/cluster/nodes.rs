@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 use foldhash::HashMap;
 use reseat_proto::v1::{Node, NodeRules, NodeSelector, NodeSelectorTerm, Requirement, SpreadConstraint, Taint};
 
-use super::{Cluster, DomainId, Levels, NodeId, NodeSet};
+use super::{Cluster, DomainId, NodeId, NodeSet, NodeValues};
 use crate::matching::{is_hard, meets, tolerates};
 
 /// Past this many entries a cache starts afresh, so that a cluster of unique pods cannot fill memory.
@@ -88,9 +88,9 @@ pub(crate) struct Eligibility {
     /// The nodes whose NoSchedule and NoExecute taints it tolerates.
     pub(crate) tolerated: NodeSet,
     /// The weights of the preferences that each node meets.
-    pub(crate) preference: Levels,
+    pub(crate) preference: NodeValues,
     /// How many of each node's PreferNoSchedule taints it does not tolerate.
-    pub(crate) aversion: Levels,
+    pub(crate) aversion: NodeValues,
 }
 
 impl Eligibility {
@@ -157,7 +157,7 @@ impl<'a> Cluster<'a> {
                 selected = selected.and(&self.no_nodes().with(self.topology(&label.key).holding(&label.value)));
             }
 
-            let (mut aversion, mut preference, mut tolerated) = (Levels::flat(&all), Levels::flat(&all), all);
+            let (mut aversion, mut preference, mut tolerated) = (NodeValues::flat(&all), NodeValues::flat(&all), all);
             let mut shunned = BTreeMap::new();
             for (taints, nodes) in &self.node_index.tainted {
                 let untolerated = || taints.iter().filter(|taint| !tolerates(&rules.tolerations, taint));

@@ -9,13 +9,10 @@ use reseat_proto::{
 };
 
 use super::{Gate, keep_if, keep_until};
-use crate::{
-    Policy,
-    policy::{
-        Profile,
-        additions::{Scope, lasting},
-        values::Span,
-    },
+use crate::policy::{
+    Policy, Profile,
+    additions::{Scope, lasting},
+    values::Span,
 };
 
 const SCOPES: [Scope; 4] = [Scope::Cluster, Scope::Node, Scope::Namespace, Scope::Workload];
@@ -100,7 +97,7 @@ impl Tally {
         self.change(charge, false);
     }
 
-    fn change(&mut self, charge: &Charge, adding: bool) {
+    pub(crate) fn change(&mut self, charge: &Charge, adding: bool) {
         let by = if adding { 1 } else { -1 };
         let counted = SCOPES.into_iter().filter(|&scope| !self.uncounted[scope as usize]);
         for (scope, key) in counted.filter_map(|scope| Some((scope, key(scope, charge)?))) {

@@ -1,11 +1,11 @@
 //! The DefaultEvictor: pods that a profile never evicts.
 
 use reseat_proto::{
-    Pod, Time,
+    Pod,
     v1::{Cause, Obstacle, Phase},
 };
 
-use super::{Facts, Gate, keep_if, keep_until};
+use super::{Candidate, Facts, Gate, keep_if, keep_until};
 use crate::policy::{
     Profile,
     evictor::{SYSTEM_CRITICAL_PRIORITY, Threshold},
@@ -24,8 +24,20 @@ pub(crate) fn is_daemon(pod: &Pod) -> bool {
     pod.template.owners.iter().any(|owner| owner.kind == "DaemonSet")
 }
 
+pub(super) fn node_selected(&Candidate { rules, pod, facts, .. }: &Candidate<'_>) -> Gate {
+    match facts.node() {
+        Some(node) if node.defect.is_empty() => keep_if(
+            !rules.policy.selects_node(rules.profile, node),
+            Cause::NotSelected,
+            || "nodeSelector leaves its node out",
+        ),
+        _ => keep_if(!pod.node.is_empty(), Cause::Unreadable, || "its node could not be read"),
+    }
+}
+
 /// Upstream's filter. The `evict` annotation lifts all of it, unless its value is `false`.
-pub(crate) fn unprotected(profile: &Profile, pod: &Pod, facts: &dyn Facts, now: Time) -> Gate {
+pub(crate) fn unprotected(&Candidate { rules, pod, facts, .. }: &Candidate<'_>) -> Gate {
+    let (profile, now) = (rules.profile, rules.now);
     keep_if(!pod.state.defect.is_empty(), Cause::Unreadable, || format!("unreadable: {}", pod.state.defect))?;
     keep_if(pod.uid.is_empty(), Cause::Unreadable, || "it has no UID, so another pod of its name could be hit")?;
     if pod.annotation(EVICT).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false")) {
@@ -93,8 +105,8 @@ fn storage(profile: &Profile, pod: &Pod, facts: &dyn Facts) -> Gate {
 }
 
 /// The half of upstream's pre-eviction filter that is not `nodeFit`. No annotation lifts it.
-pub(crate) fn namespace_selected(profile: &Profile, facts: &dyn Facts) -> Gate {
-    let selector = &profile.evictor.namespace_labels;
+pub(super) fn namespace_selected(&Candidate { rules, facts, .. }: &Candidate<'_>) -> Gate {
+    let selector = &rules.profile.evictor.namespace_labels;
     if selector.is_empty() {
         return Ok(());
     }

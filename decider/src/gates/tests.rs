@@ -1,6 +1,6 @@
 use reseat_proto::{
     Time,
-    v1::{Charge, Cooldown, History, PodRef, Proposal},
+    v1::{Charge, Cooldown, History, Motive, PodRef, Proposal},
 };
 
 use crate::{Context, testing::*};
@@ -273,4 +273,19 @@ fn proposed_pods_meet_the_same_gates_and_no_strategy_runs() {
         ["bare", "reborn", "late"].map(|name| plan.kept(name).unwrap()),
         [Cause::NoOwner, Cause::NotFound, Cause::TotalLimit]
     );
+}
+
+#[test]
+fn the_last_check_before_sending_heeds_a_cooldown() {
+    let snapshot = leaving([pod("web")]).snapshot();
+    let (cluster, policy) = (crate::cluster::Cluster::new(&snapshot).unwrap(), guarded("{cooldown: 1h}").parse());
+    let (workload, strategy) = ("apps/ReplicaSet/web/uid-web".into(), "RemovePodsViolatingNodeTaints".to_owned());
+    let motive = Motive { profile: "p0".into(), strategy: strategy.clone(), ..Motive::default() };
+    let history =
+        History { cooldowns: vec![Cooldown { workload, strategy, until: NOON.millis() + 1 }], ..History::default() };
+
+    let (simulation, pod) = (crate::simulation::Simulation::new(&cluster, &policy, &history, NOON), cluster.pods[0]);
+    let verdict = policy.vet(&motive, &pod, &simulation.facts(pod), simulation.tally(), NOON);
+
+    assert_eq!(verdict.unwrap_err().cause(), Cause::Cooldown);
 }

@@ -2,10 +2,12 @@
 //!
 //! Each offer meets the gates in one order: protections, the strategy's own reservation,
 //! eviction in flight or backing off, limits and safeguards, budgets, `nodeFit`, landing. A pod
-//! that passes is committed to the working copy. One that fails is recorded with the reason.
+//! that passes is committed to the simulation. One that fails is recorded with the reason.
 
-mod books;
 mod keeps;
+mod landing;
+#[cfg(test)]
+mod landing_tests;
 mod offer;
 #[cfg(test)]
 mod properties;
@@ -21,11 +23,9 @@ use reseat_proto::{
 pub(crate) use session::Session;
 
 use crate::{
-    cluster::{Cluster, NodeId, NodeSet, PodView, Working},
-    gates::{self, Gate, NodeFit, keep_if, keep_until},
-    landing::Settings,
-    policy::{Profile, additions::lasting},
-    strategies::Plugin,
+    cluster::{Cluster, NodeId, NodeSet, Placement, PodView},
+    gates::{self, Candidate, Gate, NodeFit, Rules},
+    policy::{Plugin, Profile},
 };
 
 pub(crate) struct Planner<'p, 'a> {
@@ -61,8 +61,8 @@ impl<'p, 'a> Planner<'p, 'a> {
         self.session.cluster
     }
 
-    pub(crate) fn working(&self) -> &Working<'a> {
-        &self.session.working
+    pub(crate) fn placement(&self) -> &Placement<'a> {
+        self.session.simulation.placement()
     }
 
     pub(crate) fn now(&self) -> Time {
@@ -81,7 +81,7 @@ impl<'p, 'a> Planner<'p, 'a> {
 
     /// Whether a pod is on one of [`Self::nodes`], and not evicted.
     pub(crate) fn sees(&self, pod: PodView<'a>) -> bool {
-        pod.at.is_some_and(|node| self.ready.contains(node)) && !self.working().is_evicted(pod)
+        pod.at.is_some_and(|node| self.ready.contains(node)) && !self.placement().is_evicted(pod)
     }
 
     /// The pods that it sees, finished ones included, by namespace and name.
@@ -96,7 +96,7 @@ impl<'p, 'a> Planner<'p, 'a> {
 
     /// The pods of one node that have not finished, and are not evicted.
     pub(crate) fn pods_on(&self, node: NodeId) -> Vec<PodView<'a>> {
-        self.cluster().pods_on(node).filter(|&pod| !pod.terminal && !self.working().is_evicted(pod)).collect()
+        self.cluster().pods_on(node).filter(|&pod| !pod.terminal && !self.placement().is_evicted(pod)).collect()
     }
 
     pub(crate) fn requires_landing(&self) -> bool {
@@ -117,7 +117,7 @@ impl<'p, 'a> Planner<'p, 'a> {
 
     /// Whether no protection covers the pod: upstream's `Filter`.
     pub(crate) fn is_evictable(&self, pod: PodView<'a>) -> bool {
-        gates::unprotected(self.profile, &pod, &self.session.facts(pod), self.now()).is_ok()
+        self.ask_gates(pod, gates::unprotected).is_ok()
     }
 
     /// Whether it passes upstream's `PreEvictionFilter` too.
@@ -201,21 +201,27 @@ impl<'p, 'a> Planner<'p, 'a> {
         &mut self,
         attempt: impl FnOnce(&mut Self) -> Result<(), String>,
     ) -> Result<(), String> {
-        let before = self.session.commits.len();
-        attempt(self).inspect_err(|reason| self.session.revoke(before, &Obstacle::new(Cause::AllOrNothing, reason)))
+        let (checkpoint, before) = (self.session.simulation.checkpoint(), self.session.evictions.len());
+        let Err(reason) = attempt(self) else { return Ok(()) };
+        self.session.simulation.rollback(checkpoint);
+        for (pod, eviction) in self.session.evictions.split_off(before) {
+            self.session.keeps.add(pod, eviction.motive, Obstacle::new(Cause::AllOrNothing, &reason));
+        }
+        Err(reason)
+    }
+
+    fn ask_gates<T>(&self, pod: PodView<'a>, question: impl FnOnce(&Candidate<'_>) -> T) -> T {
+        let Session { policy, simulation, now, .. } = &*self.session;
+        let rules = Rules { policy, profile: self.profile, plugin: self.plugin, now: *now, open: &self.open };
+        question(&Candidate::new(rules, &pod, &simulation.facts(pod), simulation.tally()))
     }
 
     fn protections(&self, pod: PodView<'a>) -> Gate {
-        let facts = self.session.facts(pod);
-        if !pod.at.is_some_and(|node| self.selected.contains(node)) {
-            self.session.policy.node_selected(self.profile, &pod, &facts)?;
-        }
-        gates::unprotected(self.profile, &pod, &facts, self.now())?;
-        gates::namespace_selected(self.profile, &facts)
+        self.ask_gates(pod, |candidate| candidate.check_protections())
     }
 
     fn fits(&mut self, pod: PodView<'a>) -> Gate {
-        self.node_fit.as_mut().map_or(Ok(()), |node_fit| node_fit.elsewhere(&self.session.working, pod))
+        self.node_fit.as_mut().map_or(Ok(()), |node_fit| node_fit.elsewhere(self.session.simulation.placement(), pod))
     }
 
     /// Takes an offer through the gates.
@@ -225,11 +231,13 @@ impl<'p, 'a> Planner<'p, 'a> {
         }
         let Offer { pod, mut motive, reservation } = offer;
         (motive.profile, motive.strategy) = (self.profile.name.clone(), self.plugin.name.into());
-        gates::misread_opt_out(self.profile, &pod).into_iter().for_each(|warning| self.session.warn(warning));
+        if let Some(warning) = gates::misread_opt_out(self.profile, &pod) {
+            self.session.warn(warning);
+        }
 
         let passed = screening.protections.and(reservation).and_then(|()| {
-            let charge = self.within_limits(pod)?;
-            self.session.budgets.admit(pod)?;
+            let charge = self.safeguards(pod)?;
+            self.session.simulation.budgets().admit(pod)?;
             screening.node_fit.unwrap_or_else(|| self.fits(pod))?;
             Ok((charge, self.land(pod, want)?))
         });
@@ -242,12 +250,19 @@ impl<'p, 'a> Planner<'p, 'a> {
                     pod: Some(pod.to_ref()),
                     motive: Some(motive),
                     workload: pod.workload().to_string(),
-                    budget: self.session.budgets.of(pod).map(|budget| budget.name.clone()).unwrap_or_default(),
+                    budget: self
+                        .session
+                        .simulation
+                        .budgets()
+                        .of(pod)
+                        .map(|budget| budget.name.clone())
+                        .unwrap_or_default(),
                     landing: landing.map(Box::new),
                     must_move: matches!(want, Want::Elsewhere(_) | Want::Balanced(_)),
                     dry_run: self.profile.additions.dry_run,
                 };
-                self.session.commit(pod, eviction, &charge);
+                self.session.simulation.charge(pod, &charge);
+                self.session.evictions.push((pod, eviction));
                 verdict
             }
             Err(obstacle) => {
@@ -258,42 +273,20 @@ impl<'p, 'a> Planner<'p, 'a> {
         }
     }
 
-    fn within_limits(&self, pod: PodView<'a>) -> Result<Charge, Obstacle> {
-        let (session, profile, now) = (&*self.session, self.profile, self.now());
-        let facts = session.facts(pod);
-        keep_if(session.working.is_evicted(pod), Cause::InFlight, || "its eviction is under way")?;
-        keep_if(session.backing_off.contains(&*pod.uid), Cause::BackingOff, || "its last eviction was refused")?;
-        session
-            .context
-            .history
-            .paused
-            .iter()
-            .try_for_each(|reason| Err(Obstacle::new(Cause::Paused, format!("paused: {reason}"))))?;
-        self.open.get_or_init(|| gates::cluster_is_open(session.policy, profile, &facts, now)).clone()?;
-        let mut charge = gates::charge(profile, &pod, &facts, now);
-        charge.background &= !session.context.history.ignore_background;
-        session.tally.admit(session.policy, profile, &charge, now)?;
-        if let Some(&until) = session.cooldowns.get(&(&charge.workload, self.plugin.name)) {
-            let kept = keep_until(now, until, Cause::Cooldown, || {
-                format!("its workload's last move did not help; cooling down until {until}")
-            });
-            // Without `cooldown`, one lasts until the next interval, which plans anyway.
-            kept.map_err(|kept| Obstacle {
-                retry_at: kept.retry_at.filter(|_| lasting(profile.additions.cooldown).is_some()),
-                ..kept
-            })?;
-        }
-        gates::workload_can_spare(profile, self.plugin, &pod, &facts, now)?;
-        Ok(charge)
+    /// What the eviction counts as, if the safeguards allow it.
+    fn safeguards(&self, pod: PodView<'a>) -> Result<Charge, Obstacle> {
+        self.ask_gates(pod, |candidate| candidate.check_safeguards().map(|()| candidate.charge().clone()))
     }
 
-    /// Evicts the pod from the working copy, unless landing is required and goes wrong.
+    /// Has the pod leave and its replacement arrive, unless landing is required and goes wrong.
     fn land(&mut self, pod: PodView<'a>, want: Want<'_, 'a>) -> Result<Option<Landing>, Obstacle> {
-        let Session { working, scheduler, context, .. } = &mut *self.session;
-        working.evict(pod);
-        let Some(scheduler) = scheduler else { return Ok(None) };
-        scheduler
-            .land(working, pod, want, Settings::of(self.profile, context.brief))
-            .inspect_err(|_| working.restore(pod))
+        let Session { simulation, predicts, context, .. } = &mut *self.session;
+        let checkpoint = simulation.checkpoint();
+        simulation.leave(pod);
+        if !*predicts {
+            return Ok(None);
+        }
+        landing::land(simulation, pod, want, landing::Settings::of(self.profile, context.brief))
+            .inspect_err(|_| simulation.rollback(checkpoint))
     }
 }

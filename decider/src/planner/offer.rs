@@ -6,7 +6,7 @@ use reseat_proto::{
 };
 
 use crate::{
-    cluster::{NodeId, PodView, Working},
+    cluster::{NodeId, Placement, PodView},
     gates::{Gate, keep_until},
 };
 
@@ -67,7 +67,7 @@ impl<'a> Offer<'a> {
 }
 
 /// Says what is wrong with a node as the new home of a pod's replacement.
-pub(crate) type Objection<'w, 'a> = &'w dyn Fn(&Working<'a>, PodView<'a>, NodeId) -> Option<String>;
+pub(crate) type Objection<'w, 'a> = &'w dyn Fn(&Placement<'a>, PodView<'a>, NodeId) -> Option<String>;
 
 /// What a strategy wants of the replacement.
 #[derive(Clone, Copy)]

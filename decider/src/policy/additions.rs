@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::{
     Place,
     selector::NodeSelector,
-    values::{Share, Span},
+    values::{CountOrPercent, Span},
     window::Window,
 };
 
@@ -21,7 +21,7 @@ const PROFILE_ONLY: [&str; 2] = ["nodeSelector", "dryRun"];
 pub(crate) struct Additions {
     pub(crate) landing: Landing,
     /// How many of a workload's pods may be unavailable, as a count or a percentage. Never below 1.
-    pub(crate) max_unavailable_per_workload: Option<Share>,
+    pub(crate) max_unavailable_per_workload: Option<CountOrPercent>,
     /// Never evict a workload's only ready pod.
     pub(crate) keep_last_ready_replica: Option<bool>,
     /// Leave pods alone until they have been Ready this long.
@@ -40,7 +40,7 @@ pub(crate) struct Additions {
     /// Top level only. Plan again at once on these changes, not at the next interval.
     pub(crate) triggers: Vec<Trigger>,
     /// Top level only. Evict nothing while more nodes than this are unready.
-    pub(crate) halt_when_unready_nodes_exceed: Option<Share>,
+    pub(crate) halt_when_unready_nodes_exceed: Option<CountOrPercent>,
     /// Top level only. Limits that hold across intervals and restarts.
     pub(crate) rate_limits: Vec<RateLimit>,
     /// Top level only. Evictions that a webhook carries out in the background.

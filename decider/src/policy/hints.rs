@@ -1,12 +1,5 @@
 //! The likely fix for a key or a value that a policy should not have.
 
-use std::sync::LazyLock;
-
-use schemars::{Schema, SchemaGenerator};
-
-use super::{additions::Additions, evictor::EvictorArgs, file::PolicyFile, schema::inline};
-use crate::strategies::PLUGINS;
-
 /// Keys that earlier versions or upstream's documentation use, and what to write instead.
 const RETIRED: [(&str, &str); 12] = [
     ("strategies", "it is from v1alpha1; `reseat convert` rewrites such a policy with `profiles`"),
@@ -25,20 +18,6 @@ const RETIRED: [(&str, &str); 12] = [
     ("includeSoftConstraints", "write `constraints: [DoNotSchedule, ScheduleAnyway]`"),
     ("nodeResourceUtilizationThresholds", "put `thresholds` and `targetThresholds` directly under `args`"),
 ];
-
-/// Each key, and where it is at home.
-static HOMES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
-    let keys = |schema: fn(&mut SchemaGenerator) -> Schema, home: String| {
-        let schema = schema(&mut inline());
-        let properties = schema.get("properties").and_then(|keys| keys.as_object());
-        properties.into_iter().flatten().map(|(key, _)| (key.clone(), home.clone())).collect::<Vec<_>>()
-    };
-    let mut homes = keys(SchemaGenerator::subschema_for::<EvictorArgs>, "in the `args` of the DefaultEvictor".into());
-    homes.extend(keys(SchemaGenerator::subschema_for::<Additions>, "under `reseat:`".into()));
-    homes.extend(keys(SchemaGenerator::subschema_for::<PolicyFile>, "at the top level".into()));
-    homes.extend(PLUGINS.iter().flat_map(|plugin| keys(plugin.schema, format!("in the `args` of {}", plugin.name))));
-    homes
-});
 
 fn distance(written: &str, known: &str) -> usize {
     if written.len().abs_diff(known.len()) > 8 {
@@ -64,14 +43,15 @@ pub(crate) fn choose(written: &str, known: &[&str]) -> String {
     }
 }
 
-pub(super) fn for_key(key: &str, known: &[&str]) -> String {
+/// `known` are the keys that may stand here, and `homes` says where every other key belongs.
+pub(super) fn for_key(key: &str, known: &[&str], homes: &[(String, String)]) -> String {
     if let Some((_, fix)) = RETIRED.iter().find(|(retired, _)| *retired == key) {
         return (*fix).into();
     }
     if is_near_reseat(key) {
         return "did you mean `reseat`? It goes at the top level or in a profile".into();
     }
-    let homes: Vec<_> = HOMES.iter().filter(|(known, _)| known == key).map(|(_, home)| home.as_str()).collect();
+    let homes: Vec<_> = homes.iter().filter(|(known, _)| known == key).map(|(_, home)| home.as_str()).collect();
     match homes.as_slice() {
         [_] | [_, _] if closest(key, known).is_none() => format!("it belongs {}", homes.join(", or ")),
         _ => choose(key, known),

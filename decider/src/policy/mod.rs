@@ -7,6 +7,7 @@ mod file;
 pub(crate) mod hints;
 mod needs;
 mod place;
+mod plugin;
 mod profile;
 mod schema;
 pub(crate) mod selector;
@@ -16,13 +17,18 @@ pub(crate) mod values;
 mod window;
 mod yaml;
 
-use std::{cell::RefCell, io, io::Read};
+use std::{
+    cell::{LazyCell, RefCell},
+    io,
+    io::Read,
+};
 
 pub use needs::{Conduct, Needs, Prometheus};
 pub(crate) use place::Place;
+pub(crate) use plugin::{Arguments, PROPOSED, Plugin, Point, Providers};
 pub(crate) use profile::{Profile, Step};
-use reseat_proto::v1::Diagnostic;
-pub use schema::schema;
+use reseat_proto::v1::{Diagnostic, Node};
+pub(crate) use schema::schema;
 use sha2::{Digest, Sha256};
 
 use self::{additions::Additions, file::PolicyFile, selector::NodeSelector};
@@ -46,32 +52,28 @@ pub struct Policy {
     prometheus: Option<Prometheus>,
 }
 
-/// The metrics providers that a policy declares.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Providers {
-    pub(crate) kubernetes: bool,
-    pub(crate) prometheus: bool,
-}
-
 impl Policy {
     /// Reads a policy's text, and stops just past the size that [`Policy::parse`] refuses.
     pub fn read_text(input: impl Read) -> io::Result<String> {
         io::read_to_string(input.take(yaml::MAX_BYTES as u64 + 4))
     }
 
-    /// Loads a policy, given by itself or in a ConfigMap among other manifests.
-    pub fn parse(text: &str) -> Result<Self, Diagnostic> {
+    /// Loads a policy that may name any of `plugins`.
+    pub(crate) fn load(text: &str, plugins: &[&'static Plugin]) -> Result<Self, Diagnostic> {
         let (document, warning) = yaml::find_policy(text)?;
         let warnings = RefCell::new(Vec::from_iter(warning));
-        let root = Place::root(&document, &warnings);
+        let homes = LazyCell::new(|| schema::homes_of_keys(plugins));
+        let hint_for_key = |key: &str, known: &[&str]| hints::for_key(key, known, &homes);
+        let root = Place::root(&document, &warnings, &hint_for_key);
         check_header(&root)?;
         let mut file: PolicyFile = root.read()?;
         file.reseat.check_top_level(&root.get("reseat"))?;
         let (providers, prometheus) = providers(&file, &root)?;
 
         let profiles = std::mem::take(&mut file.profiles).into_iter().enumerate();
-        let profiles = profiles
-            .map(|(at, profile)| Profile::load(profile, &root.get("profiles").item(at), &file.reseat, providers));
+        let profiles = profiles.map(|(at, profile)| {
+            Profile::load(profile, &root.get("profiles").item(at), &file.reseat, providers, plugins)
+        });
         let profiles = profiles.collect::<Result<Vec<_>, _>>()?;
         if profiles.is_empty() {
             root.warn("this policy has no profile, so it evicts nothing: add one under `profiles`");
@@ -116,6 +118,13 @@ impl Policy {
     /// What is probably a mistake, though upstream would load it.
     pub fn warnings(&self) -> &[Diagnostic] {
         &self.warnings
+    }
+
+    /// Whether the policy and the profile both select a node.
+    pub(crate) fn selects_node(&self, profile: &Profile, node: &Node) -> bool {
+        node.defect.is_empty()
+            && self.node_selector.matches(node.labels())
+            && profile.additions.node_selector.matches(node.labels())
     }
 
     /// The name of each profile, and the plugins that it runs.

@@ -84,7 +84,7 @@ impl Policy {
             if detailed || profile.additions.requires_landing() {
                 needs.optional_kinds.extend(FOR_LANDING);
             }
-            profile.steps.iter().for_each(|step| step.strategy.needs(&mut needs));
+            profile.steps.iter().for_each(|step| step.arguments.needs(&mut needs));
         }
         needs.optional_kinds = &needs.optional_kinds - &needs.kinds;
         needs

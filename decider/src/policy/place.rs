@@ -28,11 +28,15 @@ pub(crate) struct Place<'a> {
     /// Whether unknown keys are errors.
     strict: bool,
     warnings: &'a RefCell<Vec<Diagnostic>>,
+    hint_for_key: KeyHint<'a>,
 }
 
+/// The likely fix for an unknown key, given the keys that may stand in its place.
+type KeyHint<'a> = &'a dyn Fn(&str, &[&str]) -> String;
+
 impl<'a> Place<'a> {
-    pub(super) fn root(document: &'a Child, warnings: &'a RefCell<Vec<Diagnostic>>) -> Self {
-        Self { node: &document.node, line: document.line, path: String::new(), strict: false, warnings }
+    pub(super) fn root(document: &'a Child, warnings: &'a RefCell<Vec<Diagnostic>>, hint_for_key: KeyHint<'a>) -> Self {
+        Self { node: &document.node, line: document.line, path: String::new(), strict: false, warnings, hint_for_key }
     }
 
     /// The value under a dotted path. An absent one is null, on its parent's line.
@@ -54,7 +58,7 @@ impl<'a> Place<'a> {
     fn step(&self, path: String, child: Option<&'a Child>) -> Self {
         static NULL: Node = Node::Null;
         let (node, line) = child.map_or((&NULL, self.line), |child| (&child.node, child.line));
-        Self { node, line, path, strict: self.strict, warnings: self.warnings }
+        Self { node, line, path, ..*self }
     }
 
     pub(crate) fn is_set(&self) -> bool {
@@ -237,9 +241,11 @@ impl<'de> Deserializer<'de> for &Place<'_> {
         let mut entries = self.entries()?;
         for (key, place) in entries.iter().filter(|(key, _)| !known.contains(key)) {
             if self.strict || hints::is_near_reseat(key) {
-                return Err(Fault(place.error(format_args!("unknown key `{key}`: {}", hints::for_key(key, known)))));
+                return Err(Fault(
+                    place.error(format_args!("unknown key `{key}`: {}", (self.hint_for_key)(key, known))),
+                ));
             } else if self.warnings.borrow().len() < MAX_WARNINGS {
-                place.warn(format_args!("unknown key `{key}` is ignored: {}", hints::for_key(key, known)));
+                place.warn(format_args!("unknown key `{key}` is ignored: {}", (self.hint_for_key)(key, known)));
             }
         }
         entries.retain(|(key, place)| known.contains(key) && place.is_set());

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use reseat_proto::v1::Diagnostic;
 
-use super::{EVICTOR, Place, Providers, additions::Additions, evictor::Evictor, file::ProfileFile, hints};
-use crate::strategies::{PLUGINS, Plugin, Point, Strategy};
+use super::{
+    Arguments, EVICTOR, Place, Plugin, Point, Providers, additions::Additions, evictor::Evictor, file::ProfileFile,
+    hints,
+};
 
 #[derive(Debug)]
 pub(crate) struct Profile {
@@ -20,7 +22,7 @@ pub(crate) struct Profile {
 #[derive(Debug, Clone)]
 pub(crate) struct Step {
     pub(crate) plugin: &'static Plugin,
-    pub(crate) strategy: Arc<dyn Strategy>,
+    pub(crate) arguments: Arc<dyn Arguments>,
 }
 
 impl Profile {
@@ -29,21 +31,26 @@ impl Profile {
         place: &Place<'_>,
         top: &Additions,
         providers: Providers,
+        known: &[&'static Plugin],
     ) -> Result<Self, Diagnostic> {
+        let plugin = |name: &str, place: &Place<'_>| find_plugin(known, name, place);
         let (mut evictor, mut configured) = (None, Vec::<(Step, Place<'_>)>::new());
         let configs = place.get("pluginConfig");
         for (at, config) in file.plugin_config.iter().enumerate() {
             let (entry, args) = (configs.item(at), configs.item(at).get("args"));
-            let is_first = if config.name == EVICTOR {
-                let read = Evictor::read(&args)?;
-                evictor.is_none().then(|| evictor = Some(read))
+            let is_first;
+            if config.name == EVICTOR {
+                is_first = evictor.is_none();
+                evictor.get_or_insert(Evictor::read(&args)?);
             } else {
                 let plugin = plugin(&config.name, &entry.get("name"))?;
-                let step = Step { plugin, strategy: (plugin.load)(&args, providers)? };
-                let is_new = configured.iter().all(|(other, _)| other.plugin.name != plugin.name);
-                is_new.then(|| configured.push((step, entry.clone())))
-            };
-            if is_first.is_none() {
+                let step = Step { plugin, arguments: (plugin.load)(&args, providers)? };
+                is_first = configured.iter().all(|(other, _)| other.plugin.name != plugin.name);
+                if is_first {
+                    configured.push((step, entry.clone()));
+                }
+            }
+            if !is_first {
                 entry
                     .warn(format_args!("ignored, because only the first entry for {} counts: merge them", config.name));
             }
@@ -95,9 +102,9 @@ impl Profile {
     }
 }
 
-fn plugin(name: &str, place: &Place<'_>) -> Result<&'static Plugin, Diagnostic> {
-    PLUGINS.iter().find(|plugin| plugin.name == name).ok_or_else(|| {
-        let known: Vec<_> = PLUGINS.iter().map(|plugin| plugin.name).chain([EVICTOR]).collect();
+fn find_plugin(plugins: &[&'static Plugin], name: &str, place: &Place<'_>) -> Result<&'static Plugin, Diagnostic> {
+    plugins.iter().copied().find(|plugin| plugin.name == name).ok_or_else(|| {
+        let known: Vec<_> = plugins.iter().map(|plugin| plugin.name).chain([EVICTOR]).collect();
         place.error(format_args!("unknown plugin {name:?}: {}", hints::choose(name, &known)))
     })
 }

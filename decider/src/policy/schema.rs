@@ -1,31 +1,44 @@
 //! The JSON Schema of a policy, for editors. It is generated from the types that read policies.
 
-use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use super::{
-    EVICTOR,
+    EVICTOR, Plugin, Point,
+    additions::Additions,
     evictor::EvictorArgs,
     file::{PluginConfig, PolicyFile},
 };
-use crate::strategies::{PLUGINS, Point};
 
 /// A generator that writes nested types in place.
-pub(super) fn inline() -> SchemaGenerator {
+fn inline() -> SchemaGenerator {
     SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator()
 }
 
-/// The JSON Schema (draft 7) of a policy.
-pub fn schema() -> Value {
+/// Each key that a policy may have, and the place where it belongs.
+pub(super) fn homes_of_keys(plugins: &[&'static Plugin]) -> Vec<(String, String)> {
+    let keys = |schema: fn(&mut SchemaGenerator) -> Schema, home: String| {
+        let schema = schema(&mut inline());
+        let properties = schema.get("properties").and_then(|keys| keys.as_object());
+        properties.into_iter().flatten().map(|(key, _)| (key.clone(), home.clone())).collect::<Vec<_>>()
+    };
+    let mut homes = keys(SchemaGenerator::subschema_for::<EvictorArgs>, "in the `args` of the DefaultEvictor".into());
+    homes.extend(keys(SchemaGenerator::subschema_for::<Additions>, "under `reseat:`".into()));
+    homes.extend(keys(SchemaGenerator::subschema_for::<PolicyFile>, "at the top level".into()));
+    homes.extend(plugins.iter().flat_map(|plugin| keys(plugin.schema, format!("in the `args` of {}", plugin.name))));
+    homes
+}
+
+pub(crate) fn schema(plugins: &[&'static Plugin]) -> Value {
     let mut schema = inline().into_root_schema_for::<PolicyFile>().to_value();
     schema["title"] = "reseat policy".into();
     let profile = &mut schema["properties"]["profiles"]["items"]["properties"];
     for point in [Point::Deschedule, Point::Balance] {
-        let names: Vec<_> = PLUGINS.iter().filter(|plugin| plugin.point == point).map(|plugin| plugin.name).collect();
+        let names: Vec<_> = plugins.iter().filter(|plugin| plugin.point == point).map(|plugin| plugin.name).collect();
         profile["plugins"]["properties"][point.key()]["properties"]["enabled"]["items"] = json!({"enum": names});
     }
 
-    let arguments = PLUGINS.iter().map(|plugin| (plugin.name, (plugin.schema)(&mut inline())));
+    let arguments = plugins.iter().map(|plugin| (plugin.name, (plugin.schema)(&mut inline())));
     let arguments: Vec<_> = arguments.chain([(EVICTOR, EvictorArgs::json_schema(&mut inline()))]).collect();
     let mut config = PluginConfig::json_schema(&mut inline()).to_value();
     config["properties"]["name"] = json!({"enum": arguments.iter().map(|(name, _)| name).collect::<Vec<_>>()});

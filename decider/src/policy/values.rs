@@ -76,12 +76,12 @@ impl fmt::Display for Span {
 
 /// A count, or a percentage of some whole.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Share {
+pub(crate) enum CountOrPercent {
     Count(u64),
     Percent(f64),
 }
 
-impl Share {
+impl CountOrPercent {
     /// How many of `whole` that is, rounded down.
     pub(crate) fn of(self, whole: usize) -> usize {
         match self {
@@ -91,7 +91,7 @@ impl Share {
     }
 }
 
-impl<'de> Deserialize<'de> for Share {
+impl<'de> Deserialize<'de> for CountOrPercent {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let value = Value::deserialize(input)?;
         let percent = value.as_str().and_then(|text| text.strip_suffix('%')?.trim_end().parse().ok());
@@ -103,7 +103,7 @@ impl<'de> Deserialize<'de> for Share {
     }
 }
 
-impl JsonSchema for Share {
+impl JsonSchema for CountOrPercent {
     fn schema_name() -> Cow<'static, str> {
         "CountOrPercent".into()
     }
@@ -113,7 +113,7 @@ impl JsonSchema for Share {
     }
 }
 
-impl fmt::Display for Share {
+impl fmt::Display for CountOrPercent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Count(count) => write!(f, "{count}"),

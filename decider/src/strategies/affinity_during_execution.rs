@@ -10,26 +10,24 @@ use reseat_proto::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Plugin, Point, Strategy, shared};
+use super::{Strategy, shared};
 use crate::{
-    Needs,
-    cluster::{Census, Matcher, PodView},
+    cluster::{Matcher, PodView, TopologyCounts},
     planner::{Offer, Planner, Want},
+    policy::Needs,
     policy::{
+        Arguments, Plugin, Point,
         selector::{LabelSelector, NameFilter},
         values::Span,
     },
 };
-
-pub(super) const PLUGIN: Plugin =
-    Plugin::new::<DuringExecution>("RemovePodsViolatingAffinityDuringExecution", Point::Deschedule).even_on_one_node();
 
 const OPT_IN: &str = "reseat.io/required-during-execution";
 const TOLERATION: &str = "reseat.io/toleration-seconds";
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct DuringExecution {
+pub(super) struct DuringExecution {
     namespaces: NameFilter,
     label_selector: LabelSelector,
     /// How long a violation may last. 300 if unset.
@@ -65,9 +63,9 @@ impl FromStr for Types {
     }
 }
 
-/// Checks pods against the working copy, in which an evicted pod no longer counts.
+/// Checks pods against the simulation, in which an evicted pod no longer counts.
 #[derive(Default)]
-struct Inspector<'a>(Census<'a, Matcher<'a>>);
+struct Inspector<'a>(TopologyCounts<'a, Matcher<'a>>);
 
 impl<'a> Inspector<'a> {
     fn violation(&mut self, planner: &Planner<'_, 'a>, pod: PodView<'a>, kind: Type) -> Option<String> {
@@ -96,7 +94,7 @@ impl<'a> Inspector<'a> {
         let (cluster, key) = (planner.cluster(), &term.topology_key);
         let matcher = cluster.matcher(term, pod);
         let matches_itself = matcher.matches(pod);
-        let counter = self.0.count(planner.working(), matcher, Some(key), |matcher| cluster.select(matcher));
+        let counter = self.0.count(planner.placement(), matcher, Some(key), |matcher| cluster.select(matcher));
         let counter = &self.0[counter];
         // A pod that is terminating clashes with nobody for long, but still serves as a partner.
         let others = |count: crate::cluster::Count| match kind {
@@ -114,7 +112,7 @@ impl<'a> Inspector<'a> {
     }
 }
 
-impl Strategy for DuringExecution {
+impl Arguments for DuringExecution {
     fn selects(&self, pod: &Pod) -> bool {
         self.namespaces.allows_namespace_of(pod) && self.label_selector.matches(&pod.labels)
     }
@@ -123,6 +121,11 @@ impl Strategy for DuringExecution {
         needs.optional_kinds.insert(Kind::Namespace);
         needs.labels = true;
     }
+}
+
+impl Strategy for DuringExecution {
+    const PLUGIN: Plugin =
+        Plugin::new::<Self>("RemovePodsViolatingAffinityDuringExecution", Point::Deschedule).even_on_one_node();
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let is_enforced = |pod: &PodView<'_>| !self.affinity_types.is_empty() || pod.annotation(OPT_IN).is_some();

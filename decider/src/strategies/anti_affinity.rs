@@ -5,20 +5,20 @@ use reseat_proto::Pod;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Plugin, Point, Strategy, shared};
+use super::{Strategy, shared};
 use crate::{
-    cluster::{Census, Matcher, PodView},
+    cluster::{Matcher, PodView, TopologyCounts},
     planner::{Offer, Planner, Want},
-    policy::selector::{LabelSelector, NameFilter},
+    policy::{
+        Arguments, Plugin, Point,
+        selector::{LabelSelector, NameFilter},
+    },
 };
-
-pub(super) const PLUGIN: Plugin =
-    Plugin::new::<AntiAffinity>("RemovePodsViolatingInterPodAntiAffinity", Point::Deschedule);
 
 /// As upstream has it, pods that these leave out are no neighbours either.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct AntiAffinity {
+pub(super) struct AntiAffinity {
     namespaces: NameFilter,
     label_selector: LabelSelector,
 }
@@ -27,7 +27,7 @@ impl AntiAffinity {
     fn clash<'a>(
         &self,
         planner: &Planner<'_, 'a>,
-        census: &mut Census<'a, Matcher<'a>>,
+        counts: &mut TopologyCounts<'a, Matcher<'a>>,
         pod: PodView<'a>,
     ) -> Option<Offer<'a>> {
         let (cluster, node) = (planner.cluster(), pod.at?);
@@ -36,10 +36,10 @@ impl AntiAffinity {
             let itself = i32::from(matcher.matches(pod));
             // On a node without the label, only the pods of that node are near.
             let key = Some(term.topology_key.as_str()).filter(|key| cluster.topology(key).domain(node).is_some());
-            let counter = census.count(planner.working(), matcher, key, |matcher| {
+            let counter = counts.count(planner.placement(), matcher, key, |matcher| {
                 cluster.select(matcher).filter(|&other| planner.sees(other) && self.selects(&other))
             });
-            let others = census[counter].around(node)?.seen() - itself;
+            let others = counts[counter].around(node)?.seen() - itself;
             let message =
                 || format!("its anti-affinity matches {others} other pod(s) in the same {}", key.unwrap_or("node"));
             (others > 0).then(|| Offer::new(pod, "AntiAffinityBroken", message()).measuring((others + 1).into(), 1.0))
@@ -47,10 +47,14 @@ impl AntiAffinity {
     }
 }
 
-impl Strategy for AntiAffinity {
+impl Arguments for AntiAffinity {
     fn selects(&self, pod: &Pod) -> bool {
         self.namespaces.allows_namespace_of(pod) && self.label_selector.matches(&pod.labels)
     }
+}
+
+impl Strategy for AntiAffinity {
+    const PLUGIN: Plugin = Plugin::new::<Self>("RemovePodsViolatingInterPodAntiAffinity", Point::Deschedule);
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let has_terms =
@@ -58,9 +62,9 @@ impl Strategy for AntiAffinity {
         let mut holders: Vec<_> = planner.pods().filter(|pod| has_terms(pod) && self.selects(pod)).collect();
         shared::by_priority(&mut holders);
         holders.sort_by_key(|pod| pod.at);
-        let mut census = Census::default();
+        let mut counts = TopologyCounts::default();
         for pod in holders {
-            if let Some(offer) = self.clash(planner, &mut census, pod) {
+            if let Some(offer) = self.clash(planner, &mut counts, pod) {
                 planner.offer(offer, Want::AWAY);
             }
         }

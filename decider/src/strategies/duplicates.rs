@@ -8,31 +8,29 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Plugin, Point, Strategy,
+    Strategy,
     shared::{
         self,
-        levelling::{self, Goal, Levels},
+        levelling::{self, DomainCounts, Goal},
     },
 };
 use crate::{
     cluster::{DomainId, PodView},
     planner::{Offer, Planner, Want},
-    policy::selector::NameFilter,
+    policy::{Arguments, Plugin, Point, selector::NameFilter},
 };
-
-pub(super) const PLUGIN: Plugin = Plugin::new::<Duplicates>("RemoveDuplicates", Point::Balance);
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct Duplicates {
+pub(super) struct Duplicates {
     namespaces: NameFilter,
     exclude_owner_kinds: Vec<String>,
 }
 
 /// How many pods of a group one node may hold.
-struct Share(usize);
+struct FairShare(usize);
 
-impl Share {
+impl FairShare {
     /// For pods sorted by node. `None` if no node has two, or there are not two nodes to use.
     fn of<'a>(planner: &Planner<'_, 'a>, pods: &[PodView<'a>]) -> Option<Self> {
         let (cluster, mut seen) = (planner.cluster(), HashSet::default());
@@ -50,8 +48,8 @@ impl Share {
     }
 }
 
-impl<'a> Goal<'a> for Share {
-    fn surplus(&self, levels: &Levels, node: DomainId, pod: PodView<'a>) -> Option<Offer<'a>> {
+impl<'a> Goal<'a> for FairShare {
+    fn surplus(&self, levels: &DomainCounts, node: DomainId, pod: PodView<'a>) -> Option<Offer<'a>> {
         (levels.of(node) > self.0).then(|| self.offer(pod, levels.of(node)))
     }
 
@@ -86,9 +84,9 @@ impl Duplicates {
     }
 
     /// Each node keeps its share, and the rest go.
-    fn trim<'a>(planner: &mut Planner<'_, 'a>, mut pods: Vec<PodView<'a>>, share: &Share) {
+    fn trim<'a>(planner: &mut Planner<'_, 'a>, mut pods: Vec<PodView<'a>>, share: &FairShare) {
         let nodes = planner.cluster().each_node();
-        let levels = Levels::new(0, pods.iter().filter_map(|pod| nodes.domain(pod.at?)));
+        let levels = DomainCounts::new(0, pods.iter().filter_map(|pod| nodes.domain(pod.at?)));
         if planner.requires_landing() {
             return levelling::level(planner, &nodes, levels, pods, share);
         }
@@ -105,23 +103,28 @@ impl Duplicates {
     }
 }
 
-impl Strategy for Duplicates {
+impl Arguments for Duplicates {
     fn selects(&self, pod: &Pod) -> bool {
         self.namespaces.allows_namespace_of(pod) && !shared::has_owner_of_kind(pod, &self.exclude_owner_kinds)
     }
+}
+
+impl Strategy for Duplicates {
+    const PLUGIN: Plugin = Plugin::new::<Self>("RemoveDuplicates", Point::Balance);
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         // Upstream counts only the pods that it may evict, and counts before it evicts any.
         let (mut movable_groups, mut stuck) = (Vec::new(), Vec::new());
         for pods in self.groups(planner) {
             let (movable, fixed): (Vec<_>, Vec<_>) = pods.iter().partition(|&&pod| planner.is_movable(pod));
-            if let Some(share) = Some(&pods).filter(|_| !fixed.is_empty()).and_then(|pods| Share::of(planner, pods)) {
+            if let Some(share) = Some(&pods).filter(|_| !fixed.is_empty()).and_then(|pods| FairShare::of(planner, pods))
+            {
                 let here = |pod: &PodView<'_>| {
                     pods.partition_point(|other| other.at <= pod.at) - pods.partition_point(|other| other.at < pod.at)
                 };
                 stuck.extend(fixed.iter().filter(|pod| here(pod) > share.0).map(|pod| share.offer(*pod, here(pod))));
             }
-            movable_groups.extend(Share::of(planner, &movable).map(|share| (movable, share)));
+            movable_groups.extend(FairShare::of(planner, &movable).map(|share| (movable, share)));
         }
         // These cannot pass. Offering them records why.
         planner.offer_all(stuck, Want::AWAY);

@@ -4,20 +4,19 @@ use reseat_proto::{Pod, v1::Phase};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Plugin, Point, Strategy, shared};
+use super::{Strategy, shared};
 use crate::{
     planner::{Offer, Planner, Want},
     policy::{
+        Arguments, Plugin, Point,
         selector::{LabelSelector, NameFilter},
         values::Span,
     },
 };
 
-pub(super) const PLUGIN: Plugin = Plugin::new::<FailedPods>("RemoveFailedPods", Point::Deschedule).even_if_unsettled();
-
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct FailedPods {
+pub(super) struct FailedPods {
     namespaces: NameFilter,
     label_selector: LabelSelector,
     exclude_owner_kinds: Vec<String>,
@@ -30,12 +29,16 @@ struct FailedPods {
     including_init_containers: bool,
 }
 
-impl Strategy for FailedPods {
+impl Arguments for FailedPods {
     fn selects(&self, pod: &Pod) -> bool {
         self.namespaces.allows_namespace_of(pod)
             && self.label_selector.matches(&pod.labels)
             && !shared::has_owner_of_kind(pod, &self.exclude_owner_kinds)
     }
+}
+
+impl Strategy for FailedPods {
+    const PLUGIN: Plugin = Plugin::new::<Self>("RemoveFailedPods", Point::Deschedule).even_if_unsettled();
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let (now, init, least) =

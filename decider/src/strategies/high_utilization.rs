@@ -8,24 +8,22 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Plugin, Point, Strategy,
+    Strategy,
     shared::{
         self,
-        utilization::{self, Headroom, Percent, Scale, Thresholds, Usage},
+        utilization::{self, Headroom, NodeUsage, Percent, Scale, Thresholds},
     },
 };
 use crate::{
-    cluster::{NodeId, PodView, Working},
+    cluster::{NodeId, Placement, PodView},
     gates::{is_daemon, is_static, keep_if},
     planner::{Offer, Planner, Want},
-    policy::{Place, Providers, selector::NameFilter},
+    policy::{Arguments, Place, Plugin, Point, Providers, selector::NameFilter},
 };
-
-pub(super) const PLUGIN: Plugin = Plugin::new::<HighUtilization>("HighNodeUtilization", Point::Balance);
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct HighUtilization {
+pub(super) struct HighUtilization {
     /// Required. A node at or below all of these is drained.
     thresholds: Thresholds,
     /// Act only if more nodes than this are underused.
@@ -46,14 +44,14 @@ fn occupies(pod: &Pod) -> bool {
     !is_daemon(pod) && !is_static(pod) && !pod.state.terminating && !pod.is_terminal()
 }
 
-fn is_empty(working: &Working<'_>, _: PodView<'_>, node: NodeId) -> Option<String> {
-    let is_occupied = working.arriving[node].pods > 0
-        || working.cluster.pods_on(node).any(|pod| occupies(&pod) && !working.is_evicted(pod));
+fn is_empty(placement: &Placement<'_>, _: PodView<'_>, node: NodeId) -> Option<String> {
+    let is_occupied = placement.arriving[node].pods > 0
+        || placement.cluster.pods_on(node).any(|pod| occupies(&pod) && !placement.is_evicted(pod));
     (!is_occupied).then(|| "which is empty".into())
 }
 
 impl HighUtilization {
-    fn offer<'a>(&self, pod: PodView<'a>, usage: &Usage, scale: &Scale<'_>) -> Offer<'a> {
+    fn offer<'a>(&self, pod: PodView<'a>, usage: &NodeUsage, scale: &Scale<'_>) -> Offer<'a> {
         let slack = |&at: &usize| scale.low[at] - usage.percent(at);
         let closest = (0..scale.low.len()).min_by(|a, b| slack(a).total_cmp(&slack(b))).unwrap_or(0);
         let (used, threshold) = (usage.percent(closest), scale.low[closest]);
@@ -77,7 +75,7 @@ impl HighUtilization {
     fn thin<'a>(
         &self,
         planner: &mut Planner<'_, 'a>,
-        usage: &Usage,
+        usage: &NodeUsage,
         scale: &Scale<'_>,
         headroom: &mut Headroom<'a>,
     ) -> Result<(), String> {
@@ -100,8 +98,8 @@ impl HighUtilization {
     }
 
     /// With landing: the whole node or nothing, and never one that receives pods.
-    fn drain(&self, planner: &mut Planner<'_, '_>, usage: &Usage, scale: &Scale<'_>) -> Result<(), String> {
-        if planner.working().arriving[usage.node].pods > 0 {
+    fn drain(&self, planner: &mut Planner<'_, '_>, usage: &NodeUsage, scale: &Scale<'_>) -> Result<(), String> {
+        if planner.placement().arriving[usage.node].pods > 0 {
             return Err("it receives pods from other nodes".into());
         }
         let mut pods = planner.pods_on(usage.node);
@@ -116,7 +114,7 @@ impl HighUtilization {
     }
 }
 
-impl Strategy for HighUtilization {
+impl Arguments for HighUtilization {
     fn check(&mut self, args: &Place<'_>, _: Providers) -> Result<(), Diagnostic> {
         utilization::check_namespaces(&self.evictable_namespaces, args)?;
         self.thresholds.check(&args.get("thresholds"))
@@ -125,6 +123,10 @@ impl Strategy for HighUtilization {
     fn selects(&self, pod: &Pod) -> bool {
         self.evictable_namespaces.allows_namespace_of(pod)
     }
+}
+
+impl Strategy for HighUtilization {
+    const PLUGIN: Plugin = Plugin::new::<Self>("HighNodeUtilization", Point::Balance);
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let cluster = planner.cluster();
@@ -134,9 +136,9 @@ impl Strategy for HighUtilization {
             high: Vec::new(),
         };
         let usages = planner.nodes().iter().filter(|&node| !cluster.doubtful.contains(node));
-        let usages = usages.map(|node| Usage::requested(planner.working(), node, &scale.resources));
+        let usages = usages.map(|node| NodeUsage::requested(planner.placement(), node, &scale.resources));
         let (mut under, others): (Vec<_>, Vec<_>) = usages.partition(|usage| usage.is_within(&scale.low));
-        under.sort_by_key(Usage::raw_sum);
+        under.sort_by_key(NodeUsage::raw_sum);
         let mut headroom =
             Headroom::new(cluster, others.iter().filter(|usage| cluster.uncordoned.contains(usage.node)), &scale);
 

@@ -5,17 +5,15 @@ use reseat_proto::{Pod, Time, v1::Diagnostic};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Plugin, Point, Strategy, shared};
+use super::{Strategy, shared};
 use crate::{
     planner::{Offer, Planner, Want},
     policy::{
-        Place, Providers,
+        Arguments, Place, Plugin, Point, Providers,
         selector::{LabelSelector, NameFilter},
         values::Span,
     },
 };
-
-pub(super) const PLUGIN: Plugin = Plugin::new::<Lifetime>("PodLifeTime", Point::Deschedule).even_if_unsettled();
 
 #[rustfmt::skip]
 const STATES: [&str; 24] = [
@@ -29,7 +27,7 @@ const STATES: [&str; 24] = [
 /// A pod must meet every criterion that is set, and of a list any one item.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct Lifetime {
+pub(super) struct Lifetime {
     namespaces: NameFilter,
     label_selector: LabelSelector,
     owner_kinds: NameFilter,
@@ -86,7 +84,7 @@ impl Lifetime {
     }
 }
 
-impl Strategy for Lifetime {
+impl Arguments for Lifetime {
     fn check(&mut self, args: &Place<'_>, _: Providers) -> Result<(), Diagnostic> {
         let lists = self.states.len() + self.conditions.len() + self.exit_codes.len();
         let message = "PodLifeTime would evict every pod: set maxPodLifeTimeSeconds, states, conditions or exitCodes";
@@ -105,6 +103,10 @@ impl Strategy for Lifetime {
             && self.label_selector.matches(&pod.labels)
             && self.owner_kinds.allows(pod.template.owners.iter().map(|owner| owner.kind.as_str()))
     }
+}
+
+impl Strategy for Lifetime {
+    const PLUGIN: Plugin = Plugin::new::<Self>("PodLifeTime", Point::Deschedule).even_if_unsettled();
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let (now, mut offers) = (planner.now(), Vec::new());

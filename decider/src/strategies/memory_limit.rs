@@ -10,19 +10,16 @@ use reseat_proto::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Plugin, Point, Strategy, shared::utilization::Percent};
+use super::{Strategy, shared::utilization::Percent};
 use crate::{
-    Needs,
     cluster::PodView,
     planner::{Offer, Planner, Want},
+    policy::Needs,
     policy::{
-        Place, Providers,
+        Arguments, Place, Plugin, Point, Providers,
         selector::{LabelSelector, NameFilter},
     },
 };
-
-pub(super) const PLUGIN: Plugin =
-    Plugin::new::<MemoryLimit>("RemovePodsNearMemoryLimit", Point::Deschedule).even_if_unsettled().even_on_one_node();
 
 /// The first of these that is valid counts.
 const THRESHOLDS: [&str; 2] =
@@ -31,7 +28,7 @@ const MAX_SAMPLE_AGE: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct MemoryLimit {
+pub(super) struct MemoryLimit {
     namespaces: NameFilter,
     label_selector: LabelSelector,
     /// The share of its own limit at which any one container has its pod evicted. 95 if unset.
@@ -75,7 +72,7 @@ fn fullest<'a>(planner: &Planner<'_, 'a>, pod: PodView<'a>) -> Option<(&'a str, 
     shares.max_by(|a, b| a.1.total_cmp(&b.1))
 }
 
-impl Strategy for MemoryLimit {
+impl Arguments for MemoryLimit {
     fn check(&mut self, args: &Place<'_>, providers: Providers) -> Result<(), Diagnostic> {
         args.require(
             providers.kubernetes,
@@ -92,6 +89,11 @@ impl Strategy for MemoryLimit {
     fn needs(&self, needs: &mut Needs) {
         needs.kinds.insert(Kind::PodMetrics);
     }
+}
+
+impl Strategy for MemoryLimit {
+    const PLUGIN: Plugin =
+        Plugin::new::<Self>("RemovePodsNearMemoryLimit", Point::Deschedule).even_if_unsettled().even_on_one_node();
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let (now, mut offers, mut unmeasured) = (planner.now(), Vec::new(), Vec::new());

@@ -7,25 +7,23 @@ use reseat_proto::{Pod, v1::Diagnostic};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Plugin, Point, Strategy};
+use super::Strategy;
 use crate::{
-    cluster::{NodeId, PodView, Working},
+    cluster::{NodeId, Placement, PodView},
     gates::NodeFit,
     planner::{Offer, Planner, Want},
     policy::{
-        Place, Providers, hints,
+        Arguments, Place, Plugin, Point, Providers, hints,
         selector::{LabelSelector, NameFilter},
     },
 };
-
-pub(super) const PLUGIN: Plugin = Plugin::new::<NodeAffinity>("RemovePodsViolatingNodeAffinity", Point::Deschedule);
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct NodeAffinity {
+pub(super) struct NodeAffinity {
     namespaces: NameFilter,
     label_selector: LabelSelector,
     /// Required. requiredDuringSchedulingIgnoredDuringExecution, its preferred twin, or both, in order.
@@ -47,7 +45,7 @@ impl NodeAffinity {
         let mut bests = HashMap::default();
         let offers =
             planner.pods().filter(|pod| !pod.node_rules.preferred.is_empty() && self.selects(pod)).filter_map(|pod| {
-                let weight = |node| weight(planner.working(), pod, node);
+                let weight = |node| weight(planner.placement(), pod, node);
                 let best = *bests.entry(Arc::as_ptr(&pod.node_rules)).or_insert_with(|| {
                     let preference = &planner.cluster().eligibility(&pod.pod.node_rules).preference;
                     preference.among(planner.nodes()).next_back().unwrap_or(0)
@@ -64,15 +62,15 @@ impl NodeAffinity {
     }
 }
 
-fn weight<'a>(working: &Working<'a>, pod: PodView<'a>, node: NodeId) -> i64 {
-    working.cluster.eligibility(&pod.pod.node_rules).preference.of(node).unwrap_or(0)
+fn weight<'a>(placement: &Placement<'a>, pod: PodView<'a>, node: NodeId) -> i64 {
+    placement.cluster.eligibility(&pod.pod.node_rules).preference.of(node).unwrap_or(0)
 }
 
-fn no_better<'a>(working: &Working<'a>, pod: PodView<'a>, node: NodeId) -> Option<String> {
-    (weight(working, pod, node) <= weight(working, pod, pod.at?)).then(|| "which it prefers no more".into())
+fn no_better<'a>(placement: &Placement<'a>, pod: PodView<'a>, node: NodeId) -> Option<String> {
+    (weight(placement, pod, node) <= weight(placement, pod, pod.at?)).then(|| "which it prefers no more".into())
 }
 
-impl Strategy for NodeAffinity {
+impl Arguments for NodeAffinity {
     fn check(&mut self, args: &Place<'_>, _: Providers) -> Result<(), Diagnostic> {
         let types = args.get("nodeAffinityType");
         for (at, name) in self
@@ -93,6 +91,10 @@ impl Strategy for NodeAffinity {
     fn selects(&self, pod: &Pod) -> bool {
         self.namespaces.allows_namespace_of(pod) && self.label_selector.matches(&pod.labels)
     }
+}
+
+impl Strategy for NodeAffinity {
+    const PLUGIN: Plugin = Plugin::new::<Self>("RemovePodsViolatingNodeAffinity", Point::Deschedule);
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let mut node_fit = NodeFit::new(planner.nodes().clone(), "fits no node");
@@ -104,7 +106,7 @@ impl Strategy for NodeAffinity {
             };
             for batch in Offer::by_node(offers) {
                 let fitting = batch.into_iter().map(|offer| {
-                    let fits = node_fit.anywhere(planner.working(), offer.pod);
+                    let fits = node_fit.anywhere(planner.placement(), offer.pod);
                     offer.provided(fits)
                 });
                 planner.offer_all(fitting.collect(), want);

@@ -7,22 +7,20 @@ use reseat_proto::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Plugin, Point, Strategy};
+use super::Strategy;
 use crate::{
-    cluster::{PodView, Working},
+    cluster::{Placement, PodView},
     matching::tolerates,
     planner::{Offer, Planner, Want},
     policy::{
-        Place, Providers,
+        Arguments, Place, Plugin, Point, Providers,
         selector::{LabelSelector, NameFilter},
     },
 };
 
-pub(super) const PLUGIN: Plugin = Plugin::new::<NodeTaints>("RemovePodsViolatingNodeTaints", Point::Deschedule);
-
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct NodeTaints {
+pub(super) struct NodeTaints {
     namespaces: NameFilter,
     label_selector: LabelSelector,
     include_prefer_no_schedule: bool,
@@ -53,7 +51,7 @@ fn shown(Taint { key, value, effect }: &Taint) -> String {
     format!("{key}{}{value}:{effect}", if value.is_empty() { "" } else { "=" })
 }
 
-impl Strategy for NodeTaints {
+impl Arguments for NodeTaints {
     fn check(&mut self, args: &Place<'_>, _: Providers) -> Result<(), Diagnostic> {
         let included = args.get("includedTaints");
         match self.included_taints.as_deref() {
@@ -69,6 +67,10 @@ impl Strategy for NodeTaints {
     fn selects(&self, pod: &Pod) -> bool {
         self.namespaces.allows_namespace_of(pod) && self.label_selector.matches(&pod.labels)
     }
+}
+
+impl Strategy for NodeTaints {
+    const PLUGIN: Plugin = Plugin::new::<Self>("RemovePodsViolatingNodeTaints", Point::Deschedule);
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let nodes = &planner.cluster().nodes;
@@ -78,7 +80,7 @@ impl Strategy for NodeTaints {
             let offer = Offer::new(pod, "UntoleratedTaint", format!("does not tolerate {}", shown(taint)));
             Some(offer.scoring(if taint.effect == "NoSchedule" { 1.0 } else { 0.5 }))
         });
-        let objection = |_: &Working<'_>, pod: PodView<'_>, node| {
+        let objection = |_: &Placement<'_>, pod: PodView<'_>, node| {
             Some(format!("which has {}", shown(self.broken(&pod, nodes[node])?)))
         };
         planner.offer_by_node(offers.collect(), Want::Elsewhere(&objection));

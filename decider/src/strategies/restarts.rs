@@ -4,21 +4,18 @@ use reseat_proto::{Pod, v1::Diagnostic};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Plugin, Point, Strategy, shared};
+use super::{Strategy, shared};
 use crate::{
     planner::{Offer, Planner, Want},
     policy::{
-        Place, Providers,
+        Arguments, Place, Plugin, Point, Providers,
         selector::{LabelSelector, NameFilter},
     },
 };
 
-pub(super) const PLUGIN: Plugin =
-    Plugin::new::<Restarts>("RemovePodsHavingTooManyRestarts", Point::Deschedule).even_if_unsettled();
-
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct Restarts {
+pub(super) struct Restarts {
     namespaces: NameFilter,
     label_selector: LabelSelector,
     /// Required. Pods whose containers have restarted at least this often in all.
@@ -28,7 +25,7 @@ struct Restarts {
     states: Vec<String>,
 }
 
-impl Strategy for Restarts {
+impl Arguments for Restarts {
     fn check(&mut self, args: &Place<'_>, _: Providers) -> Result<(), Diagnostic> {
         args.get("podRestartThreshold")
             .require(self.pod_restart_threshold >= 1, "give a number of restarts, 1 or more")?;
@@ -38,6 +35,11 @@ impl Strategy for Restarts {
     fn selects(&self, pod: &Pod) -> bool {
         self.namespaces.allows_namespace_of(pod) && self.label_selector.matches(&pod.labels)
     }
+}
+
+impl Strategy for Restarts {
+    const PLUGIN: Plugin =
+        Plugin::new::<Self>("RemovePodsHavingTooManyRestarts", Point::Deschedule).even_if_unsettled();
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let (threshold, mut offers) = (i64::from(self.pod_restart_threshold), Vec::new());

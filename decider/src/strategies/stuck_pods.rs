@@ -10,19 +10,16 @@ use reseat_proto::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Plugin, Point, Strategy, shared};
+use super::{Strategy, shared};
 use crate::{
     cluster::PodView,
     planner::{Offer, Planner, Want},
     policy::{
-        Place, Providers,
+        Arguments, Place, Plugin, Point, Providers,
         selector::{LabelSelector, NameFilter},
         values::Span,
     },
 };
-
-pub(super) const PLUGIN: Plugin =
-    Plugin::new::<StuckPods>("RemoveStuckPods", Point::Deschedule).even_if_unsettled().even_on_one_node();
 
 const TIMEOUT: &str = "reseat.io/stuck-for-seconds";
 const REASONS: [&str; 8] = [
@@ -38,7 +35,7 @@ const REASONS: [&str; 8] = [
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct StuckPods {
+pub(super) struct StuckPods {
     namespaces: NameFilter,
     label_selector: LabelSelector,
     exclude_owner_kinds: Vec<String>,
@@ -70,7 +67,7 @@ impl StuckPods {
     }
 }
 
-impl Strategy for StuckPods {
+impl Arguments for StuckPods {
     fn check(&mut self, args: &Place<'_>, _: Providers) -> Result<(), Diagnostic> {
         let Some(reasons) = &self.reasons else { return Ok(()) };
         let known = [
@@ -88,12 +85,17 @@ impl Strategy for StuckPods {
             && self.label_selector.matches(&pod.labels)
             && !shared::has_owner_of_kind(pod, &self.exclude_owner_kinds)
     }
+}
+
+impl Strategy for StuckPods {
+    const PLUGIN: Plugin =
+        Plugin::new::<Self>("RemoveStuckPods", Point::Deschedule).even_if_unsettled().even_on_one_node();
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let (now, mut offers) = (planner.now(), Vec::new());
         for &pod in &planner.cluster().pods {
             let is_waiting = pod.state.phase() == Phase::Pending && !pod.template.gated && !pod.state.terminating;
-            if !is_waiting || planner.working().is_evicted(pod) || !self.selects(&pod) {
+            if !is_waiting || planner.placement().is_evicted(pod) || !self.selects(&pod) {
                 continue;
             }
             let Some(reason) = self.reason(planner, pod) else { continue };

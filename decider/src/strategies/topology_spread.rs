@@ -8,22 +8,22 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Plugin, Point, Strategy,
-    shared::levelling::{self, Goal, Levels},
+    Strategy,
+    shared::levelling::{self, DomainCounts, Goal},
 };
 use crate::{
     cluster::{DomainId, Matcher, NodeSet, PodView, Role, Topology},
     gates::NodeFit,
     planner::{Offer, Planner, Want},
-    policy::selector::{LabelSelector, NameFilter},
+    policy::{
+        Arguments, Plugin, Point,
+        selector::{LabelSelector, NameFilter},
+    },
 };
-
-pub(super) const PLUGIN: Plugin =
-    Plugin::new::<TopologySpread>("RemovePodsViolatingTopologySpreadConstraint", Point::Balance);
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct TopologySpread {
+pub(super) struct TopologySpread {
     namespaces: NameFilter,
     label_selector: LabelSelector,
     /// The kinds of constraint to enforce. [DoNotSchedule] if unset.
@@ -53,12 +53,12 @@ impl<'a> Rule<'a> {
     }
 
     /// The counts, and the mean. A pod on a node that does not count still makes a domain.
-    fn levels(&self, domains: &[DomainId]) -> (Levels, f64) {
+    fn levels(&self, domains: &[DomainId]) -> (DomainCounts, f64) {
         let (nodes, counted) = &*self.nodes;
         let distinct: HashSet<_> = domains.iter().collect();
         let uncounted = distinct.into_iter().filter(|&&domain| !self.topology.has_any(domain, nodes));
         let all = counted + uncounted.count();
-        (Levels::new(all, domains.iter().copied()), domains.len() as f64 / all as f64)
+        (DomainCounts::new(all, domains.iter().copied()), domains.len() as f64 / all as f64)
     }
 
     fn offer(&self, pod: PodView<'a>, skew: usize) -> Offer<'a> {
@@ -71,7 +71,7 @@ impl<'a> Rule<'a> {
 struct Evenness<'r, 'a>(&'r Rule<'a>, f64);
 
 impl<'a> Goal<'a> for Evenness<'_, 'a> {
-    fn surplus(&self, levels: &Levels, domain: DomainId, pod: PodView<'a>) -> Option<Offer<'a>> {
+    fn surplus(&self, levels: &DomainCounts, domain: DomainId, pod: PodView<'a>) -> Option<Offer<'a>> {
         let (Self(rule, mean), here) = (self, levels.of(domain));
         (here as f64 > *mean && here - levels.fewest() > rule.max_skew()).then(|| rule.offer(pod, levels.skew()))
     }
@@ -123,7 +123,7 @@ impl TopologySpread {
 
     /// Upstream's plan, which counts only the pods that it may evict: pair the fullest domain
     /// with the emptiest, and move as many as keeps both on their side of the mean.
-    fn surplus<'a>(&self, planner: &Planner<'_, 'a>, rule: &Rule<'a>) -> Option<(Vec<Offer<'a>>, Levels, f64)> {
+    fn surplus<'a>(&self, planner: &Planner<'_, 'a>, rule: &Rule<'a>) -> Option<(Vec<Offer<'a>>, DomainCounts, f64)> {
         let is_counted = |&pod: &PodView<'a>| {
             planner.sees(pod)
                 && !pod.terminal
@@ -172,7 +172,7 @@ impl TopologySpread {
                     let is_free =
                         rules.node_selector.is_empty() && rules.required.is_none() && rules.preferred.is_empty();
                     (
-                        node_fit.elsewhere(planner.working(), pod).is_ok(),
+                        node_fit.elsewhere(planner.placement(), pod).is_ok(),
                         is_free,
                         pod.template.priority,
                         std::cmp::Reverse(pod.id),
@@ -184,7 +184,7 @@ impl TopologySpread {
                 let fits = if self.topology_balance_node_fit == Some(false) {
                     Ok(())
                 } else {
-                    node_fit.elsewhere(planner.working(), pod)
+                    node_fit.elsewhere(planner.placement(), pod)
                 };
                 offers.push(rule.offer(pod, levels.skew()).provided(fits));
             }
@@ -196,7 +196,7 @@ impl TopologySpread {
     /// With landing, every pod counts as it does for the scheduler, replacements too.
     fn level<'a>(&self, planner: &mut Planner<'_, 'a>, rule: &Rule<'a>) {
         let mut pods: Vec<_> = planner.cluster().select(&rule.matcher).collect();
-        let present = pods.iter().flat_map(|&pod| planner.working().presence(pod));
+        let present = pods.iter().flat_map(|&pod| planner.placement().presence(pod));
         let lasting = present
             .filter(|there| matches!(there.role, Role::Live | Role::Arrived) && rule.nodes.0.contains(there.node));
         let (levels, mean) =
@@ -212,10 +212,14 @@ impl TopologySpread {
     }
 }
 
-impl Strategy for TopologySpread {
+impl Arguments for TopologySpread {
     fn selects(&self, pod: &Pod) -> bool {
         self.namespaces.allows_namespace_of(pod) && self.label_selector.matches(&pod.labels)
     }
+}
+
+impl Strategy for TopologySpread {
+    const PLUGIN: Plugin = Plugin::new::<Self>("RemovePodsViolatingTopologySpreadConstraint", Point::Balance);
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let rules = self.rules(planner);

@@ -5,7 +5,7 @@
 
 use crate::{
     cluster::NodeId,
-    strategies::shared::utilization::{Percent, Scale, Usage, percent},
+    strategies::shared::utilization::{NodeUsage, Percent, Scale, percent},
 };
 
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub(super) struct Loads {
 }
 
 impl Loads {
-    pub(super) fn new(width: usize, by_node: impl Iterator<Item = Option<Usage>>) -> Self {
+    pub(super) fn new(width: usize, by_node: impl Iterator<Item = Option<NodeUsage>>) -> Self {
         let table = by_node.flat_map(|usage| {
             (0..width)
                 .map(move |at| usage.as_ref().map(|usage| Load { used: usage.used[at], capacity: usage.capacity[at] }))

@@ -12,25 +12,23 @@ use serde::Deserialize;
 
 use self::loads::Loads;
 use super::{
-    Plugin, Point, Strategy,
-    shared::utilization::{self, Headroom, Percent, Scale, Thresholds, Usage},
+    Strategy,
+    shared::utilization::{self, Headroom, NodeUsage, Percent, Scale, Thresholds},
 };
 use crate::{
-    Needs,
-    cluster::{Cluster, NodeId, Working},
+    cluster::{Cluster, NodeId, Placement},
     gates::keep_if,
     planner::{Offer, Planner, Verdict, Want},
-    policy::{Place, Providers, hints, selector::NameFilter},
+    policy::Needs,
+    policy::{Arguments, Place, Plugin, Point, Providers, hints, selector::NameFilter},
 };
-
-pub(super) const PLUGIN: Plugin = Plugin::new::<LowUtilization>("LowNodeUtilization", Point::Balance);
 
 /// The one resource that a Prometheus query measures.
 const METRIC: &str = "MetricResource";
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct LowUtilization {
+pub(super) struct LowUtilization {
     /// Required. A node at or below all of these is underused.
     thresholds: Thresholds,
     /// Required. A node above any of these is overused.
@@ -115,20 +113,22 @@ impl Source {
         }
     }
 
-    fn of_node(&self, working: &Working<'_>, node: NodeId, resources: &[&str]) -> Option<Usage> {
-        let (cluster, requested) = (working.cluster, &working.requested[node]);
+    fn of_node(&self, placement: &Placement<'_>, node: NodeId, resources: &[&str]) -> Option<NodeUsage> {
+        let (cluster, requested) = (placement.cluster, &placement.requested[node]);
         let name = &cluster.nodes[node].name;
         match self {
             Self::Prometheus(query) => {
                 let result = cluster.snapshot.query_results.iter().find(|result| result.query == *query)?;
                 let share = result.nodes.get(name).filter(|share| (0.0..=1.0).contains(*share))?;
-                Some(Usage { node, used: vec![(share * 100.0) as i64], capacity: vec![100] })
+                Some(NodeUsage { node, used: vec![(share * 100.0) as i64], capacity: vec![100] })
             }
-            Self::Requests if !cluster.doubtful.contains(node) => Some(Usage::requested(working, node, resources)),
+            Self::Requests if !cluster.doubtful.contains(node) => {
+                Some(NodeUsage::requested(placement, node, resources))
+            }
             Self::Kubernetes if resources.len() == 3 => {
                 let measured = cluster.node_metrics.get("", name)?.usage.as_ref()?;
                 let used = utilization::each(&Resources { pods: requested.pods, ..measured.clone() }, resources);
-                Some(Usage { used, ..Usage::requested(working, node, resources) })
+                Some(NodeUsage { used, ..NodeUsage::requested(placement, node, resources) })
             }
             _ => None,
         }
@@ -146,11 +146,11 @@ impl Source {
     }
 
     /// Of all nodes, since the scheduler may pick one that the profile does not select.
-    fn loads(&self, working: &Working<'_>, resources: &[&str]) -> Loads {
-        let nodes = || (0..working.cluster.nodes.len()).map(NodeId::new);
-        let mut loads = Loads::new(resources.len(), nodes().map(|node| self.of_node(working, node, resources)));
+    fn loads(&self, placement: &Placement<'_>, resources: &[&str]) -> Loads {
+        let nodes = || (0..placement.cluster.nodes.len()).map(NodeId::new);
+        let mut loads = Loads::new(resources.len(), nodes().map(|node| self.of_node(placement, node, resources)));
         if *self == Self::Requests {
-            nodes().for_each(|node| loads.add(node, &utilization::each(&working.arriving[node], resources), 1));
+            nodes().for_each(|node| loads.add(node, &utilization::each(&placement.arriving[node], resources), 1));
         }
         loads
     }
@@ -165,14 +165,14 @@ struct Pass<'s, 'a> {
     args: &'s LowUtilization,
     scale: Scale<'s>,
     /// By node.
-    usages: Vec<Option<Usage>>,
+    usages: Vec<Option<NodeUsage>>,
     headroom: Headroom<'a>,
     loads: Loads,
 }
 
 impl<'a> Pass<'_, 'a> {
     /// `taken` pods have left the node in this interval already, and count against `evictionLimits`.
-    fn relieve(&mut self, planner: &mut Planner<'_, 'a>, mut usage: Usage, taken: usize) {
+    fn relieve(&mut self, planner: &mut Planner<'_, 'a>, mut usage: NodeUsage, taken: usize) {
         let (args, target) = (self.args, usage.amounts(&self.scale.high));
         // A query says nothing of single pods, so one pod a node goes unless the policy says otherwise.
         let unset = if matches!(args.source, Source::Prometheus(_)) { 1 } else { usize::MAX };
@@ -218,7 +218,7 @@ impl<'a> Pass<'_, 'a> {
 }
 
 impl LowUtilization {
-    fn scale<'s>(&self, resources: Vec<&'s str>, usages: &[Usage]) -> Scale<'s> {
+    fn scale<'s>(&self, resources: Vec<&'s str>, usages: &[NodeUsage]) -> Scale<'s> {
         let percents = |thresholds: &Thresholds, sign: f64| {
             let each = thresholds.0.values().enumerate().map(|(at, &percent)| {
                 let mean = usages.iter().map(|usage| usage.percent(at)).sum::<f64>() / usages.len() as f64;
@@ -229,9 +229,9 @@ impl LowUtilization {
         Scale { resources, low: percents(&self.thresholds, -1.0), high: percents(&self.target_thresholds, 1.0) }
     }
 
-    fn measure(&self, planner: &mut Planner<'_, '_>, resources: &[&str]) -> Vec<Usage> {
+    fn measure(&self, planner: &mut Planner<'_, '_>, resources: &[&str]) -> Vec<NodeUsage> {
         let measured =
-            planner.nodes().iter().map(|node| self.source.of_node(planner.working(), node, resources).ok_or(node));
+            planner.nodes().iter().map(|node| self.source.of_node(planner.placement(), node, resources).ok_or(node));
         let (usages, unknown): (Vec<_>, Vec<_>) = measured.partition(Result::is_ok);
         if let Some(&Err(node)) = unknown.first() {
             let name = &planner.cluster().nodes[node].name;
@@ -244,7 +244,7 @@ impl LowUtilization {
     }
 }
 
-impl Strategy for LowUtilization {
+impl Arguments for LowUtilization {
     fn check(&mut self, args: &Place<'_>, providers: Providers) -> Result<(), Diagnostic> {
         utilization::check_namespaces(&self.evictable_namespaces, args)?;
         let (low, high, targets) = (&self.thresholds, &self.target_thresholds, args.get("targetThresholds"));
@@ -275,6 +275,10 @@ impl Strategy for LowUtilization {
             Source::Requests | Source::Unusable => {}
         }
     }
+}
+
+impl Strategy for LowUtilization {
+    const PLUGIN: Plugin = Plugin::new::<Self>("LowNodeUtilization", Point::Balance);
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let cluster = planner.cluster();
@@ -282,7 +286,7 @@ impl Strategy for LowUtilization {
             if matches!(self.source, Source::Prometheus(_)) { vec![METRIC] } else { self.thresholds.with_basics() };
         let usages = self.measure(planner, &resources);
         let scale = self.scale(resources, &usages);
-        let level = |usage: &Usage| match (
+        let level = |usage: &NodeUsage| match (
             usage.is_within(&scale.low) && cluster.uncordoned.contains(usage.node),
             usage.is_within(&scale.high),
         ) {
@@ -304,7 +308,7 @@ impl Strategy for LowUtilization {
         let headroom = Headroom::new(cluster, under(), &scale);
         let mut by_node = vec![None; planner.cluster().nodes.len()];
         usages.iter().for_each(|usage| by_node[usage.node] = Some(usage.clone()));
-        let loads = self.source.loads(planner.working(), &scale.resources);
+        let loads = self.source.loads(planner.placement(), &scale.resources);
         let mut pass = Pass { args: self, scale, usages: by_node, headroom, loads };
 
         let mut taken = HashMap::<NodeId, usize>::default();

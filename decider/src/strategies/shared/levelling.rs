@@ -1,7 +1,7 @@
 //! Evens a group of pods out over domains, one verified move at a time.
 //!
 //! Upstream works out how many pods to evict and hopes that they land well. Where landing is
-//! required, each move is made on the working copy and the domains are counted again.
+//! required, each move is made on the simulation and the domains are counted again.
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
@@ -14,14 +14,14 @@ use crate::{
 };
 
 /// How many pods of the group each domain has. Only those with any are listed.
-pub(crate) struct Levels {
+pub(crate) struct DomainCounts {
     counts: HashMap<DomainId, usize>,
     /// How many domains have each count, from 1 on.
     frequencies: std::collections::BTreeMap<usize, usize>,
     domains: usize,
 }
 
-impl Levels {
+impl DomainCounts {
     pub(crate) fn new(domains: usize, pods: impl Iterator<Item = DomainId>) -> Self {
         let mut levels = Self { counts: HashMap::default(), frequencies: Default::default(), domains };
         pods.for_each(|domain| levels.shift(domain, 1));
@@ -60,7 +60,7 @@ impl Levels {
 /// What it means for one strategy that domains are level.
 pub(crate) trait Goal<'a> {
     /// The offer, if this pod's domain has too many.
-    fn surplus(&self, levels: &Levels, domain: DomainId, pod: PodView<'a>) -> Option<Offer<'a>>;
+    fn surplus(&self, levels: &DomainCounts, domain: DomainId, pod: PodView<'a>) -> Option<Offer<'a>>;
 
     /// The objection to a move between domains with these counts, if it gains nothing.
     fn objection(&self, from: usize, to: Option<usize>) -> Option<String>;
@@ -70,7 +70,7 @@ pub(crate) trait Goal<'a> {
 pub(crate) fn level<'a>(
     planner: &mut Planner<'_, 'a>,
     topology: &Topology<'a>,
-    mut levels: Levels,
+    mut levels: DomainCounts,
     mut pods: Vec<PodView<'a>>,
     goal: &impl Goal<'a>,
 ) {

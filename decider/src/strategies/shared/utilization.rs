@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    cluster::{Cluster, NodeId, PodView, Working},
+    cluster::{Cluster, NodeId, Placement, PodView},
     gates::{Gate, keep_if},
     matching::tolerates,
     planner::{Planner, Screening},
@@ -47,16 +47,16 @@ pub(crate) fn check_namespaces(namespaces: &NameFilter, args: &Place<'_>) -> Res
 
 /// One node's usage of each resource, in the order of [`Thresholds::with_basics`].
 #[derive(Debug, Clone)]
-pub(crate) struct Usage {
+pub(crate) struct NodeUsage {
     pub(crate) node: NodeId,
     pub(crate) used: Vec<i64>,
     pub(crate) capacity: Vec<i64>,
 }
 
-impl Usage {
+impl NodeUsage {
     /// By requests.
-    pub(crate) fn requested(working: &Working<'_>, node: NodeId, resources: &[&str]) -> Self {
-        let (used, capacity) = (&working.requested[node], working.cluster.nodes[node].allocatable());
+    pub(crate) fn requested(placement: &Placement<'_>, node: NodeId, resources: &[&str]) -> Self {
+        let (used, capacity) = (&placement.requested[node], placement.cluster.nodes[node].allocatable());
         Self { node, used: each(used, resources), capacity: each(capacity, resources) }
     }
 
@@ -112,7 +112,7 @@ pub(crate) struct Headroom<'a> {
 impl<'a> Headroom<'a> {
     pub(crate) fn new<'u>(
         cluster: &Cluster<'a>,
-        receivers: impl Iterator<Item = &'u Usage>,
+        receivers: impl Iterator<Item = &'u NodeUsage>,
         scale: &Scale<'_>,
     ) -> Self {
         let (mut left, mut taints) = (vec![0i64; scale.resources.len()], foldhash::HashSet::default());

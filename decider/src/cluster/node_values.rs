@@ -8,9 +8,9 @@ use super::{NodeId, NodeSet};
 
 /// No set is empty, and a node is in at most one.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Levels(BTreeMap<i64, NodeSet>);
+pub(crate) struct NodeValues(BTreeMap<i64, NodeSet>);
 
-impl Levels {
+impl NodeValues {
     /// All of `nodes` at 0.
     pub(crate) fn flat(nodes: &NodeSet) -> Self {
         Self::from_iter([(0, nodes.clone())])
@@ -76,7 +76,7 @@ impl Levels {
 }
 
 /// The sets must not overlap. A level may come more than once.
-impl FromIterator<(i64, NodeSet)> for Levels {
+impl FromIterator<(i64, NodeSet)> for NodeValues {
     fn from_iter<I: IntoIterator<Item = (i64, NodeSet)>>(sets: I) -> Self {
         let mut levels = Self::default();
         sets.into_iter().for_each(|(level, nodes)| levels.add(level, nodes));
@@ -90,7 +90,7 @@ mod tests {
 
     use super::*;
 
-    fn levels(by_node: &[Option<i64>]) -> Levels {
+    fn levels(by_node: &[Option<i64>]) -> NodeValues {
         let only = |node| NodeSet::none(by_node.len()).with([NodeId::new(node)]);
         by_node.iter().enumerate().filter_map(|(node, level)| Some(((*level)?, only(node)))).collect()
     }

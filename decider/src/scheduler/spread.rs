@@ -5,11 +5,8 @@ use std::{cell::OnceCell, rc::Rc};
 use foldhash::HashMap;
 use reseat_proto::v1::SpreadConstraint;
 
-use super::{Scheduler, Set};
-use crate::{
-    cluster::{Cluster, Levels, Matcher, NamespaceId, NodeId, NodeSet, PodView, Role, Topology, Working},
-    gates::Funnel,
-};
+use super::{FilterResults, Scheduler, Set};
+use crate::cluster::{Cluster, Matcher, NamespaceId, NodeId, NodeSet, NodeValues, Placement, PodView, Role, Topology};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The soft constraints that a pod without any gets, as key and `maxSkew`.
@@ -51,7 +48,7 @@ impl<'a> Siblings<'a> {
 }
 
 /// One constraint, with the pods that it counts in each domain.
-pub(super) struct Spread<'a> {
+pub(crate) struct Spread<'a> {
     key: &'a str,
     max_skew: i64,
     min_domains: usize,
@@ -59,7 +56,7 @@ pub(super) struct Spread<'a> {
     /// The nodes whose pods and domains count.
     counted: NodeSet,
     /// The nodes by the count of their domain.
-    counts: Levels,
+    counts: NodeValues,
     /// Whether it would count the pod itself.
     counts_itself: bool,
     /// The least and the most of the domains that count.
@@ -82,7 +79,7 @@ impl Spread<'_> {
 
     /// The objection, if the move leaves the domains less even and beyond `maxSkew`. The counts
     /// are without the moving pod.
-    pub(super) fn worsened_by_move(&self, from: NodeId, to: NodeId) -> Option<String> {
+    pub(crate) fn worsened_by_move(&self, from: NodeId, to: NodeId) -> Option<String> {
         let (from, to, (fewest, most)) = (self.counts.of(from)?, self.counts.of(to)?, self.extremes());
         let is_worse = self.counts_itself && to > from && (to + 1 - fewest).max(most - from) > self.max_skew;
         is_worse.then(|| format!("which worsens its spread over {}", self.key))
@@ -91,27 +88,28 @@ impl Spread<'_> {
 
 impl<'a> Scheduler<'a> {
     /// The pod's hard or its soft constraints. Only nodes with all of their keys count.
-    fn spreads(&mut self, working: &Working<'a>, pod: PodView<'a>, hard: bool) -> (NodeSet, Vec<Spread<'a>>) {
-        let (cluster, all) = (working.cluster, &pod.pod.template.spread_constraints);
+    fn spreads(&mut self, placement: &Placement<'a>, pod: PodView<'a>, hard: bool) -> (NodeSet, Vec<Spread<'a>>) {
+        let (cluster, all) = (placement.cluster, &pod.pod.template.spread_constraints);
         let constraints = all.iter().filter(|one| (one.when_unsatisfiable == "ScheduleAnyway") != hard);
         let keyed = constraints
             .clone()
             .fold(cluster.no_nodes().inverted(), |nodes, one| nodes.and(&cluster.topology(&one.topology_key).labelled));
-        let spreads = constraints.map(|constraint| self.spread(working, pod, constraint, &keyed)).collect();
+        let spreads = constraints.map(|constraint| self.spread(placement, pod, constraint, &keyed)).collect();
         (keyed, spreads)
     }
 
     fn spread(
         &mut self,
-        working: &Working<'a>,
+        placement: &Placement<'a>,
         pod: PodView<'a>,
         constraint: &'a SpreadConstraint,
         keyed: &NodeSet,
     ) -> Spread<'a> {
-        let (cluster, key, matcher) = (working.cluster, &*constraint.topology_key, Matcher::spreading(constraint, pod));
+        let (cluster, key, matcher) =
+            (placement.cluster, &*constraint.topology_key, Matcher::spreading(constraint, pod));
         let counted = cluster.eligibility(&pod.pod.node_rules).counted_by(constraint, keyed.clone());
         let pods = (!matcher.is_empty()).then(|| {
-            self.census.count(working, Set::Matching(vec![matcher.clone()]), None, |_| cluster.select(&matcher))
+            self.counts.count(placement, Set::Matching(vec![matcher.clone()]), None, |_| cluster.select(&matcher))
         });
         let topology = cluster.topology(key);
         Spread {
@@ -119,8 +117,8 @@ impl<'a> Scheduler<'a> {
             max_skew: constraint.max_skew.into(),
             min_domains: constraint.min_domains.try_into().unwrap_or(0),
             counts: pods.map_or_else(
-                || Levels::flat(&topology.labelled),
-                |pods| self.density_on(working, pods, LASTING, key, &counted),
+                || NodeValues::flat(&topology.labelled),
+                |pods| self.density_on(placement, pods, LASTING, key, &counted),
             ),
             topology,
             counted,
@@ -129,49 +127,59 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    fn default_spreads(&mut self, working: &Working<'a>, pod: PodView<'a>) -> Vec<Spread<'a>> {
-        let cluster = working.cluster;
+    fn default_spreads(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<Spread<'a>> {
+        let cluster = placement.cluster;
         let Some(controller @ (space, kind, name)) = Siblings::key(pod) else { return Vec::new() };
         let counted = &cluster.eligibility(&pod.pod.node_rules).selected;
         let pods = self
-            .census
-            .count(working, Set::Controlled(space, kind, name), None, |_| self.siblings.of(cluster, controller));
+            .counts
+            .count(placement, Set::Controlled(space, kind, name), None, |_| self.siblings.of(cluster, controller));
         let spreads = DEFAULTS.into_iter().map(|(key, max_skew)| Spread {
             key,
             max_skew,
             min_domains: 0,
             topology: cluster.topology(key),
             counted: counted.clone(),
-            counts: self.density_on(working, pods, LASTING, key, counted),
+            counts: self.density_on(placement, pods, LASTING, key, counted),
             counts_itself: true,
             extremes: OnceCell::new(),
         });
         spreads.collect()
     }
 
-    pub(super) fn own_spreads(&mut self, working: &Working<'a>, pod: PodView<'a>) -> Vec<Spread<'a>> {
-        [true, false].into_iter().flat_map(|hard| self.spreads(working, pod, hard).1).collect()
+    pub(crate) fn own_spreads(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<Spread<'a>> {
+        [true, false].into_iter().flat_map(|hard| self.spreads(placement, pod, hard).1).collect()
     }
 
-    pub(super) fn filter_by_spread(&mut self, working: &Working<'a>, pod: PodView<'a>, funnel: &mut Funnel) {
-        let (mut open, spreads) = self.spreads(working, pod, true);
+    pub(super) fn filter_by_spread(
+        &mut self,
+        placement: &Placement<'a>,
+        pod: PodView<'a>,
+        results: &mut FilterResults,
+    ) {
+        let (mut open, spreads) = self.spreads(placement, pod, true);
         spreads.iter().flat_map(Spread::full).for_each(|nodes| open.remove(nodes));
-        funnel.keep("topology spread", &open);
+        results.keep("topology spread", &open);
     }
 
     /// The raw score of each feasible node, where lower is better; negative for a node that lacks
     /// one of the pod's own keys, and so is left out. Empty if the pod is not spread.
-    pub(super) fn spread_scores(&mut self, working: &Working<'a>, pod: PodView<'a>, feasible: &NodeSet) -> Levels {
+    pub(super) fn spread_scores(
+        &mut self,
+        placement: &Placement<'a>,
+        pod: PodView<'a>,
+        feasible: &NodeSet,
+    ) -> NodeValues {
         let (keyed, spreads) = match pod.template.spread_constraints.is_empty() {
-            true => (feasible.clone(), self.default_spreads(working, pod)),
-            false => self.spreads(working, pod, false),
+            true => (feasible.clone(), self.default_spreads(placement, pod)),
+            false => self.spreads(placement, pod, false),
         };
         if spreads.is_empty() {
-            return Levels::default();
+            return NodeValues::default();
         }
         let scored = feasible.clone().and(&keyed);
         // A node that lacks the key of a default constraint scores 0 for it.
-        let sums = spreads.iter().fold(Levels::flat(&scored), |sums, spread| {
+        let sums = spreads.iter().fold(NodeValues::flat(&scored), |sums, spread| {
             let domains = match spread.key {
                 HOSTNAME => scored.len() * self.orders.scored(feasible) / feasible.len(),
                 _ => spread.topology.count_among(&scored),

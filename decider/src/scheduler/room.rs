@@ -6,12 +6,8 @@
 use foldhash::HashMap;
 use reseat_proto::{Pod, v1::Resources};
 
-use super::World;
-use crate::{
-    cluster::{Change, Cluster, NodeId, NodeSet, PodView, Working},
-    gates::shortage,
-    policy::additions::Scoring,
-};
+use super::{Scoring, World, shortage};
+use crate::cluster::{Change, Cluster, NodeId, NodeSet, Placement, PodView};
 
 /// Past this many a cache starts afresh, so that a cluster of unique pods cannot fill memory.
 const CACHED_FITS: usize = 1024;
@@ -58,8 +54,8 @@ fn cpu_and_memory(resources: &Resources) -> [i64; 2] {
 }
 
 impl<'a> Room<'a> {
-    pub(super) fn new(working: &Working<'a>) -> Self {
-        let cluster = working.cluster;
+    pub(super) fn new(placement: &Placement<'a>) -> Self {
+        let cluster = placement.cluster;
         let empty = vec![Load::default(); cluster.nodes.len()];
         let allocatable = cluster.nodes.iter().map(|node| node.allocatable().clone()).collect();
         let (fits, preemptible) = Default::default();
@@ -67,11 +63,11 @@ impl<'a> Room<'a> {
             cluster,
             allocatable,
             loads: [empty.clone(), empty],
-            read: working.journal().len(),
+            read: placement.journal().len(),
             fits,
             preemptible,
         };
-        cluster.pods.iter().flat_map(|&pod| working.presence(pod)).for_each(|change| room.apply(change));
+        cluster.pods.iter().flat_map(|&pod| placement.presence(pod)).for_each(|change| room.apply(change));
         room
     }
 
@@ -80,15 +76,15 @@ impl<'a> Room<'a> {
         // A replacement comes from the template, without the old pod's resize.
         let held = if role == crate::cluster::Role::Arrived { pod.requests() } else { held(pod) };
         let scored = cpu_and_memory(pod.template.scored.as_ref().unwrap_or(held));
-        for world in [World::Lingering, World::Cleared].into_iter().filter(|world| world.roles().contains(&role)) {
+        for world in [World::StillTerminating, World::Gone].into_iter().filter(|world| world.roles().contains(&role)) {
             let load = &mut self.loads[world as usize][node];
             load.held.add(held, by.into());
             load.scored = [0, 1].map(|at| load.scored[at].saturating_add(scored[at].saturating_mul(by.into())));
         }
     }
 
-    pub(super) fn fit(&mut self, working: &Working<'a>, pod: PodView<'a>, world: World, scoring: Scoring) -> &Fit {
-        let journal = working.journal();
+    pub(super) fn fit(&mut self, placement: &Placement<'a>, pod: PodView<'a>, world: World, scoring: Scoring) -> &Fit {
+        let journal = placement.journal();
         journal[self.read..].iter().for_each(|&change| self.apply(change));
         self.read = journal.len();
         if self.fits.len() >= CACHED_FITS {
@@ -136,7 +132,7 @@ impl<'a> Room<'a> {
             (cluster.no_nodes().with((0..lower.len()).map(NodeId::new).filter(|&node| lower[node].pods > 0)), lower)
         });
         with_victims.clone().and(nodes).iter().any(|node| {
-            let mut rest = self.loads[World::Lingering as usize][node].held.clone();
+            let mut rest = self.loads[World::StillTerminating as usize][node].held.clone();
             rest.add(&lower[node], -1);
             shortage(pod.requests(), &rest, &self.allocatable[node]).is_none()
         })

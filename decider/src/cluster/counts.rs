@@ -4,7 +4,7 @@ use std::{hash::Hash, rc::Rc};
 
 use foldhash::HashMap;
 
-use super::{Change, DomainId, NodeId, NodeSet, PodId, PodView, Role, Topology, Working};
+use super::{Change, DomainId, NodeId, NodeSet, Placement, PodId, PodView, Role, Topology};
 
 /// Each costs as much as the set's first counter, and every pod of a set may ask for its own.
 const MAX_REGROUPINGS: usize = 8;
@@ -64,17 +64,17 @@ struct Counters<'a> {
 impl<'a> Counters<'a> {
     fn add(
         &mut self,
-        working: &Working<'a>,
+        placement: &Placement<'a>,
         members: Vec<PodId>,
         key: Option<&'a str>,
         scope: Option<NodeSet>,
     ) -> CounterId {
-        let (id, cluster) = (CounterId(self.all.len()), working.cluster);
+        let (id, cluster) = (CounterId(self.all.len()), placement.cluster);
         let topology = key.map_or_else(|| cluster.each_node(), |key| cluster.topology(key));
         let mut counter = Counter { topology, scope, ..Counter::default() };
         for &pod in &members {
             self.memberships.entry(pod).or_default().push(id);
-            working.presence(cluster.pods[pod]).for_each(|change| counter.apply(change));
+            placement.presence(cluster.pods[pod]).for_each(|change| counter.apply(change));
         }
         self.all.push(Counter { members, ..counter });
         id
@@ -86,32 +86,32 @@ impl<'a> Counters<'a> {
 }
 
 /// Counters, each for the set of pods that a `K` names, by a topology key or else by node.
-pub(crate) struct Census<'a, K> {
+pub(crate) struct TopologyCounts<'a, K> {
     ids: HashMap<(K, Option<&'a str>), CounterId>,
     counters: Counters<'a>,
     /// How much of the journal the counters reflect.
     read: usize,
 }
 
-impl<K> Default for Census<'_, K> {
+impl<K> Default for TopologyCounts<'_, K> {
     fn default() -> Self {
         Self { ids: HashMap::default(), counters: Counters::default(), read: 0 }
     }
 }
 
-impl<'a, K: Hash + Eq> Census<'a, K> {
+impl<'a, K: Hash + Eq> TopologyCounts<'a, K> {
     /// Brings every counter up to date, and returns this set's. `members` is called once a set.
     pub(crate) fn count<I: IntoIterator<Item = PodView<'a>>>(
         &mut self,
-        working: &Working<'a>,
+        placement: &Placement<'a>,
         set: K,
         topology_key: Option<&'a str>,
         members: impl FnOnce(&K) -> I,
     ) -> CounterId {
-        working.journal()[self.read..].iter().for_each(|&change| self.counters.apply(change));
-        self.read = working.journal().len();
+        placement.journal()[self.read..].iter().for_each(|&change| self.counters.apply(change));
+        self.read = placement.journal().len();
         *self.ids.entry((set, topology_key)).or_insert_with_key(|(set, _)| {
-            self.counters.add(working, members(set).into_iter().map(|pod| pod.id).collect(), topology_key, None)
+            self.counters.add(placement, members(set).into_iter().map(|pod| pod.id).collect(), topology_key, None)
         })
     }
 
@@ -119,7 +119,7 @@ impl<'a, K: Hash + Eq> Census<'a, K> {
     /// `None` if the set has too many such already.
     pub(crate) fn regroup(
         &mut self,
-        working: &Working<'a>,
+        placement: &Placement<'a>,
         id: CounterId,
         key: &'a str,
         scope: &NodeSet,
@@ -129,13 +129,13 @@ impl<'a, K: Hash + Eq> Census<'a, K> {
         if known.is_some() || regroupings.len() >= MAX_REGROUPINGS {
             return known.map(|&(_, other)| other);
         }
-        let other = self.counters.add(working, members.clone(), Some(key), Some(scope.clone()));
+        let other = self.counters.add(placement, members.clone(), Some(key), Some(scope.clone()));
         self.counters.all[id.0].regroupings.push((key, other));
         Some(other)
     }
 }
 
-impl<'a, K> std::ops::Index<CounterId> for Census<'a, K> {
+impl<'a, K> std::ops::Index<CounterId> for TopologyCounts<'a, K> {
     type Output = Counter<'a>;
 
     fn index(&self, id: CounterId) -> &Counter<'a> {

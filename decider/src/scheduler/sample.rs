@@ -152,7 +152,7 @@ mod tests {
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::cluster::Levels;
+    use crate::cluster::NodeValues;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), cases: 200, failure_persistence: None, ..ProptestConfig::default() })]
@@ -179,7 +179,7 @@ mod tests {
             row.sort_unstable();
             let expected = weakest.min(row[row.len() - samples.enough]);
             prop_assert_eq!(samples.assured(&Totals::new(&values, &feasible)), i16::from(expected));
-            let levels: Levels = feasible.iter().map(|node| (values[node].into(), NodeSet::none(nodes.len()).with([node]))).collect();
+            let levels: NodeValues = feasible.iter().map(|node| (values[node].into(), NodeSet::none(nodes.len()).with([node]))).collect();
             prop_assert_eq!(samples.first_assured(levels.iter().rev()), Some(expected.into()));
         }
     }

@@ -2,10 +2,9 @@
 
 use reseat_proto::v1::{HostPort, InlineDisk, Taint};
 
-use super::{Scheduler, Set, World};
+use super::{FilterResults, Scheduler, Set, World};
 use crate::{
-    cluster::{Cluster, NodeSet, PodView, Working},
-    gates::Funnel,
+    cluster::{Cluster, NodeSet, Placement, PodView},
     matching::tolerates,
 };
 
@@ -40,8 +39,8 @@ fn disks_clash(a: &InlineDisk, b: &InlineDisk) -> bool {
 }
 
 impl<'a> Scheduler<'a> {
-    pub(super) fn filter(&mut self, working: &Working<'a>, pod: PodView<'a>, world: World) -> Funnel {
-        let mut funnel = self.filter_by_node(working, pod);
+    pub(super) fn filter(&mut self, placement: &Placement<'a>, pod: PodView<'a>, world: World) -> FilterResults {
+        let mut results = self.filter_by_node(placement, pod);
         let (template, claimants) = (&pod.pod.template, &self.hosts.claimants);
         let mut clashes = Vec::new();
         for port in &template.host_ports {
@@ -49,42 +48,42 @@ impl<'a> Scheduler<'a> {
                 .iter()
                 .copied()
                 .filter(|other| other.template.host_ports.iter().any(|theirs| ports_clash(port, theirs)));
-            clashes.push(("host port taken", self.census.count(working, Set::Port(port), None, |_| others)));
+            clashes.push(("host port taken", self.counts.count(placement, Set::Port(port), None, |_| others)));
         }
         for disk in &template.inline_disks {
             let others = claimants
                 .iter()
                 .copied()
                 .filter(|other| other.template.inline_disks.iter().any(|theirs| disks_clash(disk, theirs)));
-            clashes.push(("disk in use", self.census.count(working, Set::Disk(disk), None, |_| others)));
+            clashes.push(("disk in use", self.counts.count(placement, Set::Disk(disk), None, |_| others)));
         }
         for (filter, counter) in clashes {
-            funnel.keep(filter, &self.occupied(working, counter, world).inverted());
+            results.keep(filter, &self.occupied(placement, counter, world).inverted());
         }
-        self.attached.filter(working, pod, world, &mut funnel);
-        self.filter_by_spread(working, pod, &mut funnel);
-        self.filter_by_affinity(working, pod, world, &mut funnel);
-        funnel
+        self.attached.filter(placement, pod, world, &mut results);
+        self.filter_by_spread(placement, pod, &mut results);
+        self.filter_by_affinity(placement, pod, world, &mut results);
+        results
     }
 
     /// The filters that no eviction or preemption can change.
-    fn filter_by_node(&self, working: &Working<'a>, pod: PodView<'a>) -> Funnel {
-        let cluster = working.cluster;
+    fn filter_by_node(&self, placement: &Placement<'a>, pod: PodView<'a>) -> FilterResults {
+        let cluster = placement.cluster;
         let eligibility = cluster.eligibility(&pod.pod.node_rules);
-        let mut funnel = Funnel::new(cluster.no_nodes().inverted());
-        funnel.keep("unready", &self.hosts.usable);
+        let mut results = FilterResults::new(cluster.no_nodes().inverted());
+        results.keep("unready", &self.hosts.usable);
         if !tolerates(&pod.node_rules.tolerations, &self.hosts.cordon) {
-            funnel.keep("cordoned", &cluster.uncordoned);
+            results.keep("cordoned", &cluster.uncordoned);
         }
-        funnel.keep("tainted", &eligibility.tolerated);
-        funnel.keep("not selected", &eligibility.selected);
-        super::volumes::filter_by_reach(cluster, pod, &mut funnel);
-        funnel
+        results.keep("tainted", &eligibility.tolerated);
+        results.keep("not selected", &eligibility.selected);
+        super::volumes::filter_by_reach(cluster, pod, &mut results);
+        results
     }
 
     /// Errs towards yes: only the filters that preemption cannot change are applied.
-    pub(super) fn could_preempt(&mut self, working: &Working<'a>, pod: PodView<'a>) -> bool {
-        let nodes = self.filter_by_node(working, pod).nodes;
+    pub(crate) fn could_preempt(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> bool {
+        let nodes = self.filter_by_node(placement, pod).nodes;
         !pod.template.never_preempts && self.room.fits_by_preempting(pod, &nodes)
     }
 }

@@ -5,7 +5,7 @@
 //! small differences count for more, so there each node has a least and a most that it may total.
 
 use super::{Scheduler, World, sample::Samples, totals::Totals};
-use crate::cluster::{Levels, NodeId, NodeSet, PodView, Working};
+use crate::cluster::{NodeId, NodeSet, NodeValues, Placement, PodView};
 
 /// The scores that are scaled.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,13 +45,13 @@ impl Plugin {
 /// One plugin's raw score of each feasible node.
 struct Score {
     plugin: Plugin,
-    raws: Levels,
+    raws: NodeValues,
     range: Range,
 }
 
 impl Score {
     /// `None` if it sets no node apart.
-    fn new(plugin: Plugin, raws: Levels) -> Option<Self> {
+    fn new(plugin: Plugin, raws: NodeValues) -> Option<Self> {
         let most = raws.iter().skip(1).last()?.0;
         let least = raws.iter().map(|(raw, _)| raw).find(|&raw| !plugin.leaves_out(raw))?;
         Some(Self { plugin, raws, range: (least, most) })
@@ -70,28 +70,28 @@ impl Score {
 }
 
 /// The nodes that the scheduler may pick.
-pub(super) struct Contenders {
+pub(crate) struct Contenders {
     /// It has the top score, and of those the first name.
-    pub(super) first: NodeId,
-    pub(super) all: NodeSet,
+    pub(crate) first: NodeId,
+    pub(crate) all: NodeSet,
 }
 
 impl<'a> Scheduler<'a> {
     /// `totals` has each node's resource scores.
     pub(super) fn contenders(
         &mut self,
-        working: &Working<'a>,
+        placement: &Placement<'a>,
         pod: PodView<'a>,
         world: World,
         feasible: &NodeSet,
         mut totals: Totals,
     ) -> Contenders {
-        let eligibility = working.cluster.eligibility(&pod.pod.node_rules);
+        let eligibility = placement.cluster.eligibility(&pod.pod.node_rules);
         let raws = [
             (Plugin::Taints, eligibility.aversion.clone().within(feasible)),
             (Plugin::NodeAffinity, eligibility.preference.clone().within(feasible)),
-            (Plugin::Spread, self.spread_scores(working, pod, feasible)),
-            (Plugin::PodAffinity, self.affinity_scores(working, pod, world, feasible)),
+            (Plugin::Spread, self.spread_scores(placement, pod, feasible)),
+            (Plugin::PodAffinity, self.affinity_scores(placement, pod, world, feasible)),
         ];
         let scores: Vec<_> = raws.into_iter().filter_map(|(plugin, raws)| Score::new(plugin, raws)).collect();
         for Score { plugin, raws, range } in &scores {

@@ -30,7 +30,7 @@ pub(crate) struct Change {
     pub(crate) by: i32,
 }
 
-pub(crate) struct Working<'a> {
+pub(crate) struct Placement<'a> {
     pub(crate) cluster: &'a Cluster<'a>,
     /// By pod. `None` for one that takes no room: finished, without a node, or vanished.
     roles: Vec<Option<Role>>,
@@ -43,7 +43,7 @@ pub(crate) struct Working<'a> {
     journal: Vec<Change>,
 }
 
-impl<'a> Working<'a> {
+impl<'a> Placement<'a> {
     pub(crate) fn new(cluster: &'a Cluster<'a>) -> Self {
         let mut requested = vec![Resources::default(); cluster.nodes.len()];
         let roles = cluster.pods.iter().map(|&pod| {
@@ -66,9 +66,9 @@ impl<'a> Working<'a> {
         self.evicted[pod.id]
     }
 
-    pub(crate) fn evict(&mut self, pod: PodView<'_>) {
-        self.evicted[pod.id] = true;
-        self.set_role(pod, resident(pod).map(|_| Role::Leaving));
+    pub(crate) fn set_evicted(&mut self, pod: PodView<'_>, evicted: bool) {
+        self.evicted[pod.id] = evicted;
+        self.set_role(pod, resident(pod).map(|role| if evicted { Role::Leaving } else { role }));
     }
 
     /// Lets an evicted pod finish terminating, or has it linger again.
@@ -76,18 +76,14 @@ impl<'a> Working<'a> {
         self.set_role(pod, resident(pod).filter(|_| !vanished).map(|_| Role::Leaving));
     }
 
-    /// Puts a pod's replacement, or an unscheduled pod itself, on a node.
-    pub(crate) fn arrive(&mut self, pod: PodView<'_>, node: NodeId) {
-        self.arrivals.insert(pod.id, node);
-        self.record(pod, node, Role::Arrived, 1);
-    }
-
-    /// Undoes a pod's eviction and its replacement.
-    pub(crate) fn restore(&mut self, pod: PodView<'_>) {
-        self.evicted[pod.id] = false;
-        self.set_role(pod, resident(pod));
-        if let Some(node) = self.arrivals.remove(&pod.id) {
-            self.record(pod, node, Role::Arrived, -1);
+    /// Puts a pod's replacement, or an unscheduled pod itself, on a node, or takes it off again.
+    pub(crate) fn set_arrival(&mut self, pod: PodView<'_>, node: Option<NodeId>) {
+        if let Some(earlier) = self.arrivals.remove(&pod.id) {
+            self.record(pod, earlier, Role::Arrived, -1);
+        }
+        if let Some(node) = node {
+            self.arrivals.insert(pod.id, node);
+            self.record(pod, node, Role::Arrived, 1);
         }
     }
 
@@ -110,8 +106,12 @@ impl<'a> Working<'a> {
     fn set_role(&mut self, pod: PodView<'_>, role: Option<Role>) {
         let Some(node) = pod.at else { return };
         let before = std::mem::replace(&mut self.roles[pod.id], role);
-        before.into_iter().for_each(|role| self.record(pod, node, role, -1));
-        role.into_iter().for_each(|role| self.record(pod, node, role, 1));
+        if let Some(role) = before {
+            self.record(pod, node, role, -1);
+        }
+        if let Some(role) = role {
+            self.record(pod, node, role, 1);
+        }
     }
 
     fn record(&mut self, pod: PodView<'_>, node: NodeId, role: Role, by: i32) {

@@ -5,11 +5,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use reseat_proto::v1::{PodAffinityTerm, Template};
 
-use super::{Scheduler, Set, World};
-use crate::{
-    cluster::{Cluster, CounterId, GroupId, Levels, NodeSet, PodView, Working},
-    gates::Funnel,
-};
+use super::{FilterResults, Scheduler, Set, World};
+use crate::cluster::{Cluster, CounterId, GroupId, NodeSet, NodeValues, Placement, PodView};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Effect {
@@ -33,7 +30,7 @@ fn terms_of(template: &Template) -> impl Iterator<Item = (&PodAffinityTerm, Effe
 
 /// Whether a replacement that the old pod repels may stay Pending for minutes after that has gone.
 /// The scheduler retries it promptly only if the deleted pod matches all of its anti-affinity terms.
-pub(super) fn stalls<'a>(cluster: &Cluster<'a>, pod: PodView<'a>) -> bool {
+pub(crate) fn stalls<'a>(cluster: &Cluster<'a>, pod: PodView<'a>) -> bool {
     let forbidding = terms_of(&pod.pod.template).filter(|(_, effect)| *effect == Effect::Forbids);
     let matches: Vec<_> = forbidding.map(|(term, _)| cluster.matcher(term, pod).matches(pod)).collect();
     matches.contains(&true) && matches.contains(&false)
@@ -83,14 +80,14 @@ impl<'a> Scheduler<'a> {
     /// Counts the pods that match all of `terms`, by the topology `key`.
     fn matching(
         &mut self,
-        working: &Working<'a>,
+        placement: &Placement<'a>,
         pod: PodView<'a>,
         terms: &[&'a PodAffinityTerm],
         key: &'a str,
     ) -> CounterId {
-        let matchers: Vec<_> = terms.iter().map(|term| working.cluster.matcher(term, pod)).collect();
-        self.census.count(working, Set::Matching(matchers.clone()), Some(key), |_| {
-            working
+        let matchers: Vec<_> = terms.iter().map(|term| placement.cluster.matcher(term, pod)).collect();
+        self.counts.count(placement, Set::Matching(matchers.clone()), Some(key), |_| {
+            placement
                 .cluster
                 .select(&matchers[0])
                 .filter(|&other| matchers[1..].iter().all(|matcher| matcher.matches(other)))
@@ -98,11 +95,11 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Counts the holders of each term that is about this pod.
-    fn about(&mut self, working: &Working<'a>, pod: PodView<'a>) -> Vec<(CounterId, Effect)> {
+    fn about(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<(CounterId, Effect)> {
         let counted = self.terms.about.get(&pod.group).into_iter().flatten().map(|&at| {
             let term = &self.terms.all[at];
             (
-                self.census.count(working, Set::Holding(at), Some(term.key), |_| term.holders.iter().copied()),
+                self.counts.count(placement, Set::Holding(at), Some(term.key), |_| term.holders.iter().copied()),
                 term.effect,
             )
         });
@@ -111,57 +108,57 @@ impl<'a> Scheduler<'a> {
 
     pub(super) fn filter_by_affinity(
         &mut self,
-        working: &Working<'a>,
+        placement: &Placement<'a>,
         pod: PodView<'a>,
         world: World,
-        funnel: &mut Funnel,
+        results: &mut FilterResults,
     ) {
-        let cluster = working.cluster;
+        let cluster = placement.cluster;
         let with =
             |wanted| terms_of(&pod.pod.template).filter(move |(_, effect)| *effect == wanted).map(|(term, _)| term);
         let required: Vec<_> = with(Effect::Requires).collect();
         let counters: Vec<_> =
-            required.iter().map(|term| self.matching(working, pod, &required, &term.topology_key)).collect();
+            required.iter().map(|term| self.matching(placement, pod, &required, &term.topology_key)).collect();
         // The first pod of a group that wants to be together may go anywhere.
-        let is_first = counters.iter().all(|&counter| self.census[counter].total.of(world.roles()) == 0)
+        let is_first = counters.iter().all(|&counter| self.counts[counter].total.of(world.roles()) == 0)
             && required.iter().all(|term| cluster.matcher(term, pod).matches(pod));
         for counter in counters {
             let near = if is_first {
-                self.census[counter].topology.labelled.clone()
+                self.counts[counter].topology.labelled.clone()
             } else {
-                self.occupied(working, counter, world)
+                self.occupied(placement, counter, world)
             };
-            funnel.keep("pod affinity", &near);
+            results.keep("pod affinity", &near);
         }
         for term in with(Effect::Forbids) {
-            let counter = self.matching(working, pod, &[term], &term.topology_key);
-            funnel.keep("pod anti-affinity", &self.occupied(working, counter, world).inverted());
+            let counter = self.matching(placement, pod, &[term], &term.topology_key);
+            results.keep("pod anti-affinity", &self.occupied(placement, counter, world).inverted());
         }
-        for (counter, _) in self.about(working, pod).into_iter().filter(|(_, effect)| *effect == Effect::Forbids) {
-            funnel.keep("other pods' anti-affinity", &self.occupied(working, counter, world).inverted());
+        for (counter, _) in self.about(placement, pod).into_iter().filter(|(_, effect)| *effect == Effect::Forbids) {
+            results.keep("other pods' anti-affinity", &self.occupied(placement, counter, world).inverted());
         }
     }
 
     /// The raw score of each feasible node.
     pub(super) fn affinity_scores(
         &mut self,
-        working: &Working<'a>,
+        placement: &Placement<'a>,
         pod: PodView<'a>,
         world: World,
         feasible: &NodeSet,
-    ) -> Levels {
-        let mut counters = self.about(working, pod);
+    ) -> NodeValues {
+        let mut counters = self.about(placement, pod);
         for (term, effect) in terms_of(&pod.pod.template).filter(|(_, effect)| matches!(effect, Effect::Weighs(_))) {
-            counters.push((self.matching(working, pod, &[term], &term.topology_key), effect));
+            counters.push((self.matching(placement, pod, &[term], &term.topology_key), effect));
         }
-        let mut scores = Levels::flat(feasible);
+        let mut scores = NodeValues::flat(feasible);
         for (counter, effect) in counters {
             let weight = match effect {
                 Effect::Requires => 1,
                 Effect::Forbids => continue,
                 Effect::Weighs(weight) => weight.into(),
             };
-            scores = scores.plus(&self.density(working, counter, world.roles()), |count| weight * count);
+            scores = scores.plus(&self.density(placement, counter, world.roles()), |count| weight * count);
         }
         scores
     }

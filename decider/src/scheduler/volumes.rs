@@ -3,11 +3,8 @@
 use foldhash::HashMap;
 use reseat_proto::v1::{Cause, Obstacle, Volume};
 
-use super::World;
-use crate::{
-    cluster::{Change, Cluster, NodeId, PodView, Working},
-    gates::{Funnel, Gate, keep_if},
-};
+use super::{FilterResults, World};
+use crate::cluster::{Change, Cluster, NodeId, Placement, PodView};
 
 fn volumes<'a>(cluster: &Cluster<'a>, pod: PodView<'a>) -> impl Iterator<Item = &'a Volume> {
     pod.pod
@@ -17,13 +14,15 @@ fn volumes<'a>(cluster: &Cluster<'a>, pod: PodView<'a>) -> impl Iterator<Item = 
 }
 
 /// Passes if every claim of the pod is bound to a volume that the snapshot holds.
-pub(super) fn predictable(cluster: &Cluster<'_>, pod: PodView<'_>) -> Gate {
+pub(super) fn predictable(cluster: &Cluster<'_>, pod: PodView<'_>) -> Result<(), Obstacle> {
     pod.claims.iter().try_for_each(|name| {
         let unknown = |what: &str| {
             Obstacle::new(Cause::Unpredictable, format!("its landing is unknown: {what} could not be read"))
         };
         let claim = cluster.claims.get(&pod.namespace, name).ok_or_else(|| unknown(&format!("its claim {name}")))?;
-        keep_if(claim.terminating, Cause::WouldBePending, || format!("its claim {name} is being deleted"))?;
+        if claim.terminating {
+            return Err(Obstacle::new(Cause::WouldBePending, format!("its claim {name} is being deleted")));
+        }
         cluster
             .volumes
             .get("", &claim.volume)
@@ -33,18 +32,18 @@ pub(super) fn predictable(cluster: &Cluster<'_>, pod: PodView<'_>) -> Gate {
 }
 
 /// Whether it has a claim that no second pod may use.
-pub(super) fn is_exclusive(cluster: &Cluster<'_>, pod: PodView<'_>) -> bool {
+pub(crate) fn has_exclusive_claim(cluster: &Cluster<'_>, pod: PodView<'_>) -> bool {
     pod.claims.iter().any(|name| cluster.claims.get(&pod.namespace, name).is_some_and(|claim| claim.single_pod))
 }
 
-pub(super) fn filter_by_reach<'a>(cluster: &Cluster<'a>, pod: PodView<'a>, funnel: &mut Funnel) {
+pub(super) fn filter_by_reach<'a>(cluster: &Cluster<'a>, pod: PodView<'a>, results: &mut FilterResults) {
     const FILTER: &str = "out of its volume's reach";
     const ZONAL: [[&str; 2]; 2] = [
         ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"],
         ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"],
     ];
     for volume in volumes(cluster, pod) {
-        volume.node_affinity.iter().for_each(|affinity| funnel.keep(FILTER, &cluster.selected_by(affinity)));
+        volume.node_affinity.iter().for_each(|affinity| results.keep(FILTER, &cluster.selected_by(affinity)));
         for label in &volume.zones {
             // A node without any such label passes. The old label may be met by the new one.
             let zonal = ZONAL
@@ -59,7 +58,7 @@ pub(super) fn filter_by_reach<'a>(cluster: &Cluster<'a>, pod: PodView<'a>, funne
                     .or_else(|| labels.get(successor?))
                     .is_some_and(|own| label.value.split("__").any(|zone| zone == own))
             };
-            funnel.remove(FILTER, zonal.iter().filter(is_out));
+            results.remove(FILTER, zonal.iter().filter(is_out));
         }
     }
 }
@@ -76,10 +75,10 @@ pub(super) struct Attached<'a> {
 }
 
 impl<'a> Attached<'a> {
-    pub(super) fn new(working: &Working<'a>) -> Self {
-        let cluster = working.cluster;
+    pub(super) fn new(placement: &Placement<'a>) -> Self {
+        let cluster = placement.cluster;
         let mut attached =
-            Self { limits: HashMap::default(), holders: Default::default(), read: working.journal().len() };
+            Self { limits: HashMap::default(), holders: Default::default(), read: placement.journal().len() };
         for (node, csi) in cluster.csi_nodes.iter().filter_map(|csi| Some((cluster.node_id(&csi.name)?, csi))) {
             csi.limits
                 .iter()
@@ -88,12 +87,14 @@ impl<'a> Attached<'a> {
         if attached.limits.is_empty() {
             return attached;
         }
-        cluster.pods.iter().flat_map(|&pod| working.presence(pod)).for_each(|change| attached.apply(cluster, change));
+        cluster.pods.iter().flat_map(|&pod| placement.presence(pod)).for_each(|change| attached.apply(cluster, change));
         for attachment in &cluster.snapshot.attachments {
             if let Some((node, volume)) =
                 cluster.node_id(&attachment.node).zip(cluster.volumes.get("", &attachment.volume))
             {
-                [World::Lingering, World::Cleared].into_iter().for_each(|world| attached.hold(world, node, volume, 1));
+                [World::StillTerminating, World::Gone]
+                    .into_iter()
+                    .for_each(|world| attached.hold(world, node, volume, 1));
             }
         }
         attached
@@ -109,20 +110,26 @@ impl<'a> Attached<'a> {
     fn apply(&mut self, cluster: &Cluster<'a>, change: Change) {
         for volume in volumes(cluster, cluster.pods[change.pod]) {
             let worlds =
-                [World::Lingering, World::Cleared].into_iter().filter(|world| world.roles().contains(&change.role));
+                [World::StillTerminating, World::Gone].into_iter().filter(|world| world.roles().contains(&change.role));
             worlds.for_each(|world| self.hold(world, change.node, volume, change.by));
         }
     }
 
-    pub(super) fn filter(&mut self, working: &Working<'a>, pod: PodView<'a>, world: World, funnel: &mut Funnel) {
+    pub(super) fn filter(
+        &mut self,
+        placement: &Placement<'a>,
+        pod: PodView<'a>,
+        world: World,
+        results: &mut FilterResults,
+    ) {
         if self.limits.is_empty() || pod.claims.is_empty() {
             return;
         }
-        working.journal()[self.read..].iter().for_each(|&change| self.apply(working.cluster, change));
-        self.read = working.journal().len();
+        placement.journal()[self.read..].iter().for_each(|&change| self.apply(placement.cluster, change));
+        self.read = placement.journal().len();
 
         let mut wanted: Vec<_> =
-            volumes(working.cluster, pod).map(|volume| (volume.csi_driver.as_str(), volume.name.as_str())).collect();
+            volumes(placement.cluster, pod).map(|volume| (volume.csi_driver.as_str(), volume.name.as_str())).collect();
         wanted.sort_unstable();
         wanted.dedup();
         for volumes in wanted.chunk_by(|a, b| a.0 == b.0) {
@@ -132,7 +139,7 @@ impl<'a> Attached<'a> {
                 let new = volumes.iter().filter(|(_, name)| !held.is_some_and(|held| held.contains_key(name))).count();
                 new > 0 && (held.map_or(0, HashMap::len) + new) as i64 > limit
             });
-            funnel.remove("too many volumes", full.map(|&(node, _)| node));
+            results.remove("too many volumes", full.map(|&(node, _)| node));
         }
     }
 }

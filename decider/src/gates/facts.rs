@@ -1,0 +1,86 @@
+//! What the gates ask of their caller. The planner answers from its simulation, and an actuator
+//! from its watches.
+
+use reseat_proto::{
+    Pod, Time,
+    v1::{Charge, Claim, Labels, Node},
+};
+
+/// What the gates need to know of one pod's surroundings.
+pub trait Facts {
+    /// The pod's node.
+    fn node(&self) -> Option<&Node>;
+    /// The labels of the pod's namespace.
+    fn namespace_labels(&self) -> Option<&Labels>;
+    /// A claim in the pod's namespace.
+    fn claim(&self, name: &str) -> Option<&Claim>;
+    /// The value of a PriorityClass.
+    fn priority_class(&self, name: &str) -> Option<i32>;
+    /// Whether a disruption budget covers the pod.
+    fn has_budget(&self) -> bool;
+    /// How many pods, in any phase, have the owner with this UID.
+    fn pods_of_owner(&self, uid: &str) -> usize;
+    /// The pod's workload, with evictions that are under way taken into account.
+    fn replicas(&self) -> Replicas;
+    /// How many nodes are unready, and how many there are.
+    fn unready_nodes(&self) -> (usize, usize);
+
+    /// Whether another eviction of the pod is under way.
+    fn is_in_flight(&self) -> bool {
+        false
+    }
+
+    /// Whether the pod's last eviction was refused too recently to ask again.
+    fn is_backing_off(&self) -> bool {
+        false
+    }
+
+    /// The reason, while evictions are paused.
+    fn paused(&self) -> Option<&str> {
+        None
+    }
+
+    /// Until when this strategy must stay off the workload, given by its [`reseat_proto::Workload::id`].
+    fn cooldown(&self, _workload: &str, _strategy: &str) -> Option<Time> {
+        None
+    }
+
+    /// Whether the `EvictionsInBackground` feature gate is on.
+    fn evicts_in_background(&self) -> bool {
+        true
+    }
+}
+
+/// The size and health of a workload.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Replicas {
+    pub(super) total: i64,
+    pub(super) available: i64,
+}
+
+impl Replicas {
+    /// Counts a pod in, or with `by` -1, out again.
+    pub fn count(&mut self, pod: &Pod, by: i64) {
+        self.total += by * i64::from(!pod.is_terminal());
+        self.available += by * i64::from(pod.is_available());
+    }
+
+    /// Takes an eviction into account. `pod` is the evicted pod, if it is still counted here.
+    pub fn allow_for(&mut self, charge: &Charge, pod: Option<&Pod>) {
+        match pod.filter(|pod| !pod.is_terminal()) {
+            Some(pod) if charge.in_flight || charge.awaited => self.available -= i64::from(pod.is_available()),
+            None if charge.awaited && charge.replacement.is_empty() => self.total += 1,
+            _ => {}
+        }
+    }
+
+    /// Takes into account that a plan evicts this many of the available pods.
+    pub(crate) fn less(self, available: i64) -> Self {
+        Self { available: self.available - available, ..self }
+    }
+
+    /// Whether nothing is counted.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}

@@ -1,0 +1,71 @@
+//! The check that an actuator makes of one eviction, right before it acts.
+
+use std::{cell::OnceCell, time::Duration};
+
+use reseat_proto::{
+    Pod, Time,
+    v1::{Cause, Charge, Motive, Obstacle},
+};
+
+use super::{Candidate, Facts, Rules, Tally};
+use crate::policy::{PROPOSED, Policy, additions::lasting};
+
+/// An eviction that the policy allows.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Permit {
+    /// What to count against the limits.
+    pub charge: Charge,
+    /// Whether the profile only reports evictions.
+    pub dry_run: bool,
+    /// Whether landing is required, so that the plan's order matters.
+    pub ordered: bool,
+    /// The profile's `cooldown`.
+    pub cooldown: Option<Duration>,
+}
+
+impl Policy {
+    /// Checks one eviction against the protections, selectors, limits and safeguards of the
+    /// profile and the strategy that `motive` names. It does not ask whether the strategy's rule is broken.
+    pub fn vet(
+        &self,
+        motive: &Motive,
+        pod: &Pod,
+        facts: &dyn Facts,
+        tally: &Tally,
+        now: Time,
+    ) -> Result<Permit, Obstacle> {
+        let mut verdict =
+            Err(Obstacle::new(Cause::NotSelected, "the policy has no such profile and strategy for this pod"));
+        // Names need not be unique, so any profile of this name may be the one that is meant.
+        for profile in self.profiles.iter().filter(|profile| profile.name == motive.profile) {
+            let step =
+                profile.steps.iter().find(|step| step.plugin.name == motive.strategy && step.arguments.selects(pod));
+            let Some(plugin) = step.map(|step| step.plugin).or((motive.strategy == PROPOSED.name).then_some(&PROPOSED))
+            else {
+                continue;
+            };
+            verdict =
+                Candidate::new(Rules { policy: self, profile, plugin, now, open: &OnceCell::new() }, pod, facts, tally)
+                    .vet();
+            if verdict.as_ref().is_ok_and(|permit| !permit.dry_run) {
+                break;
+            }
+        }
+        verdict
+    }
+}
+
+impl Candidate<'_> {
+    fn vet(&self) -> Result<Permit, Obstacle> {
+        self.check_protections()?;
+        self.check_safeguards()?;
+        let additions = &self.rules.profile.additions;
+        Ok(Permit {
+            charge: self.charge().clone(),
+            dry_run: additions.dry_run,
+            ordered: additions.requires_landing(),
+            cooldown: lasting(additions.cooldown),
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! What a policy knows of a plugin: its name, how to read its arguments, and which pods those cover.
+//!
+//! Running a plugin is the business of `strategies`, which hands its list of plugins to the loader.
+
+use std::{any::Any, fmt::Debug, sync::Arc};
+
+use reseat_proto::{Pod, v1::Diagnostic};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+
+use super::{Needs, Place};
+
+/// The metrics providers that a policy declares.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Providers {
+    pub(crate) kubernetes: bool,
+    pub(crate) prometheus: bool,
+}
+
+/// The `args` of one plugin in one profile.
+pub(crate) trait Arguments: Any + Debug + Send + Sync {
+    /// Checks what the argument types cannot, and may warn.
+    fn check(&mut self, _args: &Place<'_>, _providers: Providers) -> Result<(), Diagnostic> {
+        Ok(())
+    }
+
+    /// Whether its namespaces and labels cover the pod. An actuator asks again before it evicts.
+    fn selects(&self, pod: &Pod) -> bool;
+
+    /// Adds what it reads beside nodes, pods and budgets.
+    fn needs(&self, _needs: &mut Needs) {}
+}
+
+/// Upstream's extension points. All deschedule plugins run before any balance plugin.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Point {
+    Deschedule,
+    Balance,
+}
+
+impl Point {
+    pub(crate) fn key(self) -> &'static str {
+        match self {
+            Self::Deschedule => "deschedule",
+            Self::Balance => "balance",
+        }
+    }
+}
+
+type Loaded = Result<Arc<dyn Arguments>, Diagnostic>;
+
+#[derive(Debug)]
+pub(crate) struct Plugin {
+    pub(crate) name: &'static str,
+    pub(crate) point: Point,
+    /// Whether `settle` applies. It does not to plugins that look for old or unhealthy pods.
+    pub(crate) waits_to_settle: bool,
+    /// Upstream skips a cycle with fewer than two nodes, so its plugins do too.
+    pub(crate) needs_two_nodes: bool,
+    pub(crate) load: fn(&Place<'_>, Providers) -> Loaded,
+    pub(crate) schema: fn(&mut SchemaGenerator) -> Schema,
+}
+
+impl Plugin {
+    pub(crate) const fn new<S: Arguments + DeserializeOwned + JsonSchema>(name: &'static str, point: Point) -> Self {
+        let load = |args: &Place<'_>, providers| -> Loaded {
+            let mut arguments: S = args.read()?;
+            arguments.check(args, providers)?;
+            Ok(Arc::new(arguments))
+        };
+        Self {
+            name,
+            point,
+            waits_to_settle: true,
+            needs_two_nodes: true,
+            load,
+            schema: SchemaGenerator::subschema_for::<S>,
+        }
+    }
+
+    pub(crate) const fn even_if_unsettled(self) -> Self {
+        Self { waits_to_settle: false, ..self }
+    }
+
+    pub(crate) const fn even_on_one_node(self) -> Self {
+        Self { needs_two_nodes: false, ..self }
+    }
+}
+
+/// Stands for a caller's own choice of pods. No policy can name it.
+pub(crate) static PROPOSED: Plugin = Plugin {
+    name: "Proposed",
+    point: Point::Deschedule,
+    waits_to_settle: true,
+    needs_two_nodes: false,
+    load: |place, _| Err(place.error("this is not a plugin")),
+    schema: SchemaGenerator::subschema_for::<()>,
+};

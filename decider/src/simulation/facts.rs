@@ -1,0 +1,77 @@
+//! Answers the gates' questions about one pod from the simulation.
+
+use reseat_proto::{
+    Time,
+    v1::{Claim, Labels, Node},
+};
+
+use super::Simulation;
+use crate::{
+    cluster::PodView,
+    gates::{Facts, Replicas},
+};
+
+impl<'a> Simulation<'a> {
+    pub(crate) fn facts<'s>(&'s self, pod: PodView<'a>) -> impl Facts + use<'s, 'a> {
+        Surroundings { simulation: self, pod }
+    }
+}
+
+struct Surroundings<'s, 'a> {
+    simulation: &'s Simulation<'a>,
+    pod: PodView<'a>,
+}
+
+impl Facts for Surroundings<'_, '_> {
+    fn node(&self) -> Option<&Node> {
+        self.pod.at.map(|node| self.simulation.cluster.nodes[node])
+    }
+
+    fn namespace_labels(&self) -> Option<&Labels> {
+        Some(self.simulation.cluster.namespaces.get("", &self.pod.namespace)?.labels.as_ref().unwrap_or(Labels::NONE))
+    }
+
+    fn claim(&self, name: &str) -> Option<&Claim> {
+        self.simulation.cluster.claims.get(&self.pod.namespace, name)
+    }
+
+    fn priority_class(&self, name: &str) -> Option<i32> {
+        self.simulation.cluster.priority_classes.get("", name).map(|class| class.value)
+    }
+
+    fn has_budget(&self) -> bool {
+        self.simulation.budgets.of(self.pod).is_some()
+    }
+
+    fn pods_of_owner(&self, uid: &str) -> usize {
+        self.simulation.pods_of_owner(uid)
+    }
+
+    fn replicas(&self) -> Replicas {
+        self.simulation.replicas(self.pod.pod.workload())
+    }
+
+    fn unready_nodes(&self) -> (usize, usize) {
+        (self.simulation.unready_nodes, self.simulation.cluster.nodes.len())
+    }
+
+    fn is_in_flight(&self) -> bool {
+        self.simulation.placement.is_evicted(self.pod)
+    }
+
+    fn is_backing_off(&self) -> bool {
+        self.simulation.past.backing_off.contains(&*self.pod.uid)
+    }
+
+    fn paused(&self) -> Option<&str> {
+        self.simulation.past.history.paused.as_deref()
+    }
+
+    fn cooldown(&self, workload: &str, strategy: &str) -> Option<Time> {
+        self.simulation.past.cooldowns.get(&(workload, strategy)).copied()
+    }
+
+    fn evicts_in_background(&self) -> bool {
+        !self.simulation.past.history.ignore_background
+    }
+}

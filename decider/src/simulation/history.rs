@@ -1,0 +1,81 @@
+//! The evictions that were made before this plan. Their pods count as leaving from the start.
+
+use foldhash::{HashMap, HashSet};
+use reseat_proto::{
+    Time,
+    v1::{Charge, History},
+};
+
+use super::Simulation;
+use crate::{
+    cluster::{Cluster, PodView},
+    gates::Tally,
+};
+
+/// The request's history, indexed.
+pub(super) struct Past<'a> {
+    pub(super) history: &'a History,
+    /// By UID: the evictions that are in flight, or whose replacement is not Ready yet.
+    pub(super) open: HashMap<&'a str, &'a Charge>,
+    /// The pods of those that are still there, and pods that someone else is evacuating.
+    pub(super) departing: Vec<PodView<'a>>,
+    pub(super) backing_off: HashSet<&'a str>,
+    /// By workload and strategy.
+    pub(super) cooldowns: HashMap<(&'a str, &'a str), Time>,
+}
+
+impl<'a> Past<'a> {
+    pub(super) fn new(cluster: &Cluster<'a>, history: &'a History) -> Self {
+        let open = history.charges.iter().filter(|charge| charge.in_flight || charge.awaited);
+        let open: HashMap<_, _> = open.map(|charge| (charge.uid.as_str(), charge)).collect();
+        let backing_off: HashSet<_> = history.backing_off.iter().map(String::as_str).collect();
+        let is_departing = |pod: &PodView<'_>| {
+            // The caller has given up on an evacuation that is backing off, which frees its slot.
+            let is_evacuating = pod.is_evacuating() && !history.ignore_background && !backing_off.contains(&*pod.uid);
+            is_evacuating || open.contains_key(&*pod.uid)
+        };
+        let departing = cluster.pods.iter().copied().filter(is_departing).collect();
+        let mut cooldowns = HashMap::<_, Time>::default();
+        for cooldown in &history.cooldowns {
+            let until = cooldowns.entry((cooldown.workload.as_str(), cooldown.strategy.as_str())).or_default();
+            *until = Time::from_millis(cooldown.until).max(*until);
+        }
+        Self { history, open, departing, backing_off, cooldowns }
+    }
+
+    /// The evicted pods whose controllers have yet to create a replacement.
+    pub(super) fn unreplaced(&self) -> impl Iterator<Item = PodView<'a>> {
+        self.departing.iter().copied().filter(|pod| {
+            let charge = self.open.get(&*pod.uid);
+            charge.is_some_and(|charge| !charge.background && charge.replacement.is_empty())
+                && pod.at.is_some()
+                && !pod.terminal
+                && pod.controller().is_some()
+        })
+    }
+}
+
+impl<'a> Simulation<'a> {
+    /// The pods whose eviction was under way before this plan.
+    pub(crate) fn departing(&self) -> &[PodView<'a>] {
+        &self.past.departing
+    }
+
+    /// These changes are no steps, since nothing takes them back.
+    pub(super) fn replay_history(&mut self) {
+        // A tally takes times most quickly in order.
+        let mut charges: Vec<_> = self.past.history.charges.iter().collect();
+        charges.sort_by_key(|charge| charge.at);
+        for charge in charges {
+            self.tally.add(charge);
+        }
+        for &pod in &self.past.departing {
+            match self.past.open.get(&*pod.uid) {
+                // Once an eviction has gone through, the budget's own status shows it.
+                Some(charge) => self.budgets.spend(pod, (charge.in_flight && !charge.background).into()),
+                None => self.tally.add(&Tally::charge_for(&pod, self.now)),
+            }
+            self.placement.set_evicted(pod, true);
+        }
+    }
+}

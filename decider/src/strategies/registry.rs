@@ -1,0 +1,88 @@
+//! The list of all strategies, and the entry points that need it: loading a policy, and planning.
+
+use std::any::Any;
+
+use reseat_proto::{
+    Snapshot, Time,
+    v1::{Diagnostic, Plan},
+};
+
+use super::Strategy;
+use crate::{
+    cluster::Cluster,
+    context::Context,
+    error::PlanError,
+    observer::Observer,
+    planner::{Planner, Session},
+    policy::{self, Plugin, Policy, Step},
+};
+
+static REGISTRY: &[Registered] = &[
+    Registered::of::<super::lifetime::Lifetime>(),
+    Registered::of::<super::failed_pods::FailedPods>(),
+    Registered::of::<super::restarts::Restarts>(),
+    Registered::of::<super::node_taints::NodeTaints>(),
+    Registered::of::<super::node_affinity::NodeAffinity>(),
+    Registered::of::<super::anti_affinity::AntiAffinity>(),
+    Registered::of::<super::duplicates::Duplicates>(),
+    Registered::of::<super::topology_spread::TopologySpread>(),
+    Registered::of::<super::low_utilization::LowUtilization>(),
+    Registered::of::<super::high_utilization::HighUtilization>(),
+    Registered::of::<super::affinity_during_execution::DuringExecution>(),
+    Registered::of::<super::stuck_pods::StuckPods>(),
+    Registered::of::<super::memory_limit::MemoryLimit>(),
+];
+
+struct Registered {
+    plugin: Plugin,
+    /// Runs the strategy if these arguments are its own.
+    run: fn(&dyn Any, &mut Planner<'_, '_>),
+}
+
+impl Registered {
+    const fn of<S: Strategy>() -> Self {
+        let run = |arguments: &dyn Any, planner: &mut Planner<'_, '_>| {
+            if let Some(strategy) = arguments.downcast_ref::<S>() {
+                strategy.run(planner);
+            }
+        };
+        Self { plugin: S::PLUGIN, run }
+    }
+}
+
+pub(crate) fn plugins() -> Vec<&'static Plugin> {
+    REGISTRY.iter().map(|registered| &registered.plugin).collect()
+}
+
+/// Runs one plugin of a profile.
+pub(crate) fn run(step: &Step, planner: &mut Planner<'_, '_>) {
+    if let Some(registered) = REGISTRY.iter().find(|registered| registered.plugin.name == step.plugin.name) {
+        (registered.run)(&*step.arguments, planner);
+    }
+}
+
+impl Policy {
+    /// Loads a policy, given by itself or in a ConfigMap among other manifests.
+    pub fn parse(text: &str) -> Result<Self, Diagnostic> {
+        Self::load(text, &plugins())
+    }
+}
+
+/// The JSON Schema (draft 7) of a policy.
+pub fn schema() -> serde_json::Value {
+    policy::schema(&plugins())
+}
+
+/// Plans the evictions that `policy` calls for at `now`.
+pub fn plan(
+    snapshot: &Snapshot,
+    policy: &Policy,
+    now: Time,
+    context: &Context,
+    observer: &dyn Observer,
+) -> Result<Plan, PlanError> {
+    let cluster = Cluster::new(snapshot)?;
+    let mut session = Session::new(&cluster, policy, now, context, observer)?;
+    session.run(run)?;
+    Ok(session.into_plan())
+}
