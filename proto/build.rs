@@ -5,7 +5,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 const FILES: [&str; 2] = ["reseat/v1/decider.proto", "reseat/v1/actuator.proto"];
 
 /// Messages that are interned or used as keys, and for which prost derives no `Hash`.
-const HASHED: [&str; 13] = [
+const HASHED: [&str; 14] = [
     "Labels",
     "Resources",
     "Template",
@@ -19,6 +19,7 @@ const HASHED: [&str; 13] = [
     "WeightedTerm",
     "SpreadConstraint",
     "PodState",
+    "Container",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -90,13 +90,16 @@ impl Pod {
         let Some(owner) = self.controller() else {
             return Workload { namespace, kind: "Pod", name: &self.name, uid: &self.uid };
         };
-        let deployment = self.labels.get("pod-template-hash").and_then(|hash| {
-            (owner.kind == "ReplicaSet").then_some(&owner.name)?.strip_suffix(hash)?.strip_suffix('-')
-        });
-        match deployment {
-            Some(name) => Workload { namespace, kind: "Deployment", name, uid: "" },
-            None => Workload { namespace, kind: &owner.kind, name: &owner.name, uid: &owner.uid },
+        // These controllers name a ReplicaSet after themselves and the hash of its template.
+        for (kind, label) in [("Rollout", "rollouts-pod-template-hash"), ("Deployment", "pod-template-hash")] {
+            if owner.kind == "ReplicaSet"
+                && let Some(hash) = self.labels.get(label)
+                && let Some(name) = owner.name.strip_suffix(hash).and_then(|rest| rest.strip_suffix('-'))
+            {
+                return Workload { namespace, kind, name, uid: "" };
+            }
         }
+        Workload { namespace, kind: &owner.kind, name: &owner.name, uid: &owner.uid }
     }
 
     /// Its name, UID and node.
@@ -110,7 +113,7 @@ impl Pod {
     }
 }
 
-/// The pods that share a controller. The ReplicaSets of one Deployment are one workload.
+/// The pods that share a controller. The ReplicaSets of one Deployment or Argo Rollout are one workload.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Workload<'a> {
     namespace: &'a str,
@@ -119,7 +122,17 @@ pub struct Workload<'a> {
     uid: &'a str,
 }
 
-impl Workload<'_> {
+impl<'a> Workload<'a> {
+    /// The kind of its controller, such as `Deployment`.
+    pub fn kind(&self) -> &'a str {
+        self.kind
+    }
+
+    /// The name of its controller.
+    pub fn name(&self) -> &'a str {
+        self.name
+    }
+
     /// Its identity within a cluster, as [`crate::v1::Charge`] has it.
     pub fn id(&self) -> String {
         let parts = [self.namespace, self.kind, self.name, self.uid];

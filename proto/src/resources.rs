@@ -31,7 +31,7 @@ impl Resources {
         }
     }
 
-    pub(crate) fn combine(&mut self, other: &Self, with: impl Fn(i64, i64) -> i64) {
+    fn combine(&mut self, other: &Self, with: impl Fn(i64, i64) -> i64) {
         self.cpu_millis = with(self.cpu_millis, other.cpu_millis);
         self.memory_bytes = with(self.memory_bytes, other.memory_bytes);
         self.pods = with(self.pods, other.pods);
@@ -44,6 +44,11 @@ impl Resources {
     /// Adds `other`, `times` times; a negative `times` subtracts.
     pub fn add(&mut self, other: &Self, times: i64) {
         self.combine(other, |mine, theirs| mine.saturating_add(theirs.saturating_mul(times)));
+    }
+
+    /// Raises each amount to that of `other`, where that is larger.
+    pub fn at_least(&mut self, other: &Self) {
+        self.combine(other, i64::max);
     }
 
     pub(crate) fn is_negative(&self) -> bool {

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use sha2::{Digest, Sha256};
+
 use crate::{
     Pod,
     v1::{self, Kind},
@@ -17,7 +19,7 @@ pub trait Named {
 
 /// Declares everything that has one entry for each kind.
 macro_rules! kinds {
-    ($($kind:ident $name:literal: $field:ident of $type:ty $(, in $namespace:ident)?;)*) => {
+    ($($kind:ident $name:literal: $field:ident of $type:ty;)*) => {
         /// The objects of one cluster at one moment. [`v1::Snapshot`] documents the fields.
         #[derive(Debug, Clone, Default, PartialEq)]
         #[allow(missing_docs)]
@@ -27,6 +29,8 @@ macro_rules! kinds {
             pub kinds: BTreeSet<Kind>,
             $(pub $field: Vec<Arc<$type>>,)*
             pub query_results: Vec<v1::QueryResult>,
+            pub kubernetes_minor: u32,
+            pub withheld_kinds: BTreeSet<Kind>,
         }
 
         /// One object of any kind. Clones share it.
@@ -50,6 +54,8 @@ macro_rules! kinds {
                 self.kinds.extend(other.kinds);
                 $(self.$field.extend(other.$field);)*
                 self.query_results.extend(other.query_results);
+                self.kubernetes_minor = self.kubernetes_minor.max(other.kubernetes_minor);
+                self.withheld_kinds.extend(other.withheld_kinds);
             }
         }
 
@@ -66,16 +72,6 @@ macro_rules! kinds {
                 }
             }
         }
-
-        $(impl Named for $type {
-            fn namespace(&self) -> &str {
-                [$(&*self.$namespace,)? ""][0]
-            }
-
-            fn name(&self) -> &str {
-                &self.name
-            }
-        })*
 
         impl Kind {
             /// The kind's name in Kubernetes.
@@ -99,17 +95,52 @@ macro_rules! kinds {
 
 kinds! {
     Node "Node": nodes of v1::Node;
-    Pod "Pod": pods of Pod, in namespace;
+    Pod "Pod": pods of Pod;
     Namespace "Namespace": namespaces of v1::Namespace;
-    PodDisruptionBudget "PodDisruptionBudget": budgets of v1::Budget, in namespace;
+    PodDisruptionBudget "PodDisruptionBudget": budgets of v1::Budget;
     PriorityClass "PriorityClass": priority_classes of v1::PriorityClass;
-    PersistentVolumeClaim "PersistentVolumeClaim": claims of v1::Claim, in namespace;
+    PersistentVolumeClaim "PersistentVolumeClaim": claims of v1::Claim;
     PersistentVolume "PersistentVolume": volumes of v1::Volume;
     CsiNode "CSINode": csi_nodes of v1::CsiNode;
     VolumeAttachment "VolumeAttachment": attachments of v1::Attachment;
     NodeMetrics "NodeMetrics": node_metrics of v1::NodeMetrics;
-    PodMetrics "PodMetrics": pod_metrics of v1::PodMetrics, in namespace;
-    Event "Event": events of v1::EvictionEvent, in namespace;
+    PodMetrics "PodMetrics": pod_metrics of v1::PodMetrics;
+    Event "Event": events of v1::EvictionEvent;
+    ReplicaSet "ReplicaSet": replica_sets of v1::Controller;
+    Deployment "Deployment": deployments of v1::Controller;
+    StatefulSet "StatefulSet": stateful_sets of v1::Controller;
+    Job "Job": jobs of v1::Controller;
+    StorageClass "StorageClass": storage_classes of v1::StorageClass;
+}
+
+macro_rules! named {
+    (namespaced: $($namespaced:ty),*; cluster_scoped: $($scoped:ty),*;) => {
+        $(impl Named for $namespaced {
+            fn namespace(&self) -> &str {
+                &self.namespace
+            }
+
+            fn name(&self) -> &str {
+                &self.name
+            }
+        })*
+
+        $(impl Named for $scoped {
+            fn namespace(&self) -> &str {
+                ""
+            }
+
+            fn name(&self) -> &str {
+                &self.name
+            }
+        })*
+    };
+}
+
+named! {
+    namespaced: Pod, v1::Budget, v1::Claim, v1::PodMetrics, v1::EvictionEvent, v1::Controller;
+    cluster_scoped: v1::Node, v1::Namespace, v1::PriorityClass, v1::Volume, v1::CsiNode, v1::Attachment,
+        v1::NodeMetrics, v1::StorageClass;
 }
 
 impl Kind {
@@ -129,7 +160,17 @@ impl Kind {
             Self::NodeMetrics => ("metrics.k8s.io", "v1beta1", "nodes"),
             Self::PodMetrics => ("metrics.k8s.io", "v1beta1", "pods"),
             Self::Event => ("", "v1", "events"),
+            Self::ReplicaSet => ("apps", "v1", "replicasets"),
+            Self::Deployment => ("apps", "v1", "deployments"),
+            Self::StatefulSet => ("apps", "v1", "statefulsets"),
+            Self::Job => ("batch", "v1", "jobs"),
+            Self::StorageClass => ("storage.k8s.io", "v1", "storageclasses"),
         }
+    }
+
+    /// Whether a plan does without an object of this kind that cannot be read, and goes by the pods.
+    pub fn is_auxiliary(self) -> bool {
+        matches!(self, Self::ReplicaSet | Self::Deployment | Self::StatefulSet | Self::Job | Self::StorageClass)
     }
 
     /// Its name as kubectl and RBAC take it, such as `poddisruptionbudgets.policy`.
@@ -150,5 +191,12 @@ impl v1::Node {
     /// What pods may request of it in all.
     pub fn allocatable(&self) -> &v1::Resources {
         self.allocatable.as_ref().unwrap_or(v1::Resources::NONE)
+    }
+}
+
+impl v1::Image {
+    /// What [`v1::Image::name_hash`] is for an image of this name.
+    pub fn hash_of(name: &str) -> u64 {
+        Sha256::digest(name)[..8].iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
     }
 }

@@ -90,6 +90,13 @@ impl From<&Snapshot> for v1::Snapshot {
             pod_metrics: copied(&snapshot.pod_metrics),
             query_results: snapshot.query_results.clone(),
             events: copied(&snapshot.events),
+            replica_sets: copied(&snapshot.replica_sets),
+            deployments: copied(&snapshot.deployments),
+            stateful_sets: copied(&snapshot.stateful_sets),
+            jobs: copied(&snapshot.jobs),
+            storage_classes: copied(&snapshot.storage_classes),
+            kubernetes_minor: snapshot.kubernetes_minor,
+            withheld_kinds: snapshot.withheld_kinds.iter().map(|&kind| kind.into()).collect(),
         }
     }
 }
@@ -106,7 +113,17 @@ impl TryFrom<v1::Snapshot> for Snapshot {
             REVISION => {}
             newer => return Err(WireError::NewerRevision(newer)),
         }
-        check_amounts("templates", &wire.templates, |t| vec![&t.requests, &t.held, &t.scored])?;
+        check_amounts("templates", &wire.templates, |template| {
+            let v1::Template { requests, held, scored, overhead, containers, .. } = template;
+            containers.iter().map(|container| &container.requests).chain([requests, held, scored, overhead]).collect()
+        })?;
+        for (table, controllers) in
+            [("replica_sets", &wire.replica_sets), ("stateful_sets", &wire.stateful_sets), ("jobs", &wire.jobs)]
+        {
+            check_amounts(table, controllers, |one| {
+                one.containers.iter().map(|container| &container.requests).chain([&one.requests]).collect()
+            })?;
+        }
         check_amounts("nodes", &wire.nodes, |node| vec![&node.allocatable])?;
         check_amounts("node_metrics", &wire.node_metrics, |metrics| vec![&metrics.usage])?;
         check_amounts("pod_metrics", &wire.pod_metrics, |pod| pod.containers.iter().map(|c| &c.usage).collect())?;
@@ -115,7 +132,7 @@ impl TryFrom<v1::Snapshot> for Snapshot {
             template.held.iter_mut().for_each(|held| held.pods = 1);
         }
 
-        let kinds = wire.kinds().collect();
+        let (kinds, withheld_kinds) = (wire.kinds().collect(), wire.withheld_kinds().collect());
         let names: Vec<Arc<str>> = wire.names.into_iter().map(Arc::from).collect();
         let (labels, templates) = (shared(wire.label_sets), shared(wire.templates));
         let (node_rules, states) = (shared(wire.node_rules), shared(wire.states));
@@ -152,6 +169,13 @@ impl TryFrom<v1::Snapshot> for Snapshot {
             pod_metrics: shared(wire.pod_metrics),
             query_results: wire.query_results,
             events: shared(wire.events),
+            replica_sets: shared(wire.replica_sets),
+            deployments: shared(wire.deployments),
+            stateful_sets: shared(wire.stateful_sets),
+            jobs: shared(wire.jobs),
+            storage_classes: shared(wire.storage_classes),
+            kubernetes_minor: wire.kubernetes_minor,
+            withheld_kinds,
         })
     }
 }

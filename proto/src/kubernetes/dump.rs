@@ -113,11 +113,11 @@ impl Dump {
         self.snapshot.kinds.insert(kind);
         match self.decoder.decode(kind, json) {
             Ok((decoded, _)) => match (decoded.defect, decoded.object) {
+                (None, Some(object)) if !object.name().is_empty() => self.snapshot.push(object),
+                _ if kind.is_auxiliary() => {}
                 (Some(defect), _) => self.fail(line + defect.line, defect.message),
-                (None, Some(object)) if object.name().is_empty() => {
-                    self.fail(line, format!("this {} has no metadata.name", kind.name()));
-                }
-                (None, object) => object.into_iter().for_each(|object| self.snapshot.push(object)),
+                (None, Some(_)) => self.fail(line, format!("this {} has no metadata.name", kind.name())),
+                (None, None) => {}
             },
             Err(error) => self.fail(line, error.to_string()),
         }
@@ -161,6 +161,10 @@ impl Sink for Dump {
             return;
         }
         match own_type(fields) {
+            // This is what `kubectl version -o json` prints.
+            None if fields.contains_key("serverVersion") => {
+                self.snapshot.kubernetes_minor = super::minor_version(&fields["serverVersion"])
+            }
             None => self.fail(line, NO_KIND.into()),
             Some(("Snapshot", Some(SAVED_API_VERSION))) => {
                 self.load(fields.remove("snapshot").unwrap_or_default(), line)

@@ -3,6 +3,7 @@
 //! Only the fields that plans need are decoded, borrowed from the input where possible, and
 //! what replicas share is interned. Unknown fields are skipped.
 
+mod controllers;
 mod dump;
 mod fields;
 mod interner;
@@ -12,6 +13,7 @@ mod pod;
 mod protobuf;
 mod quantity;
 mod requests;
+mod storage;
 #[cfg(test)]
 mod tests;
 
@@ -145,6 +147,11 @@ impl<'a> Source<'a> {
         self.used = used;
         Ok(value)
     }
+}
+
+/// The minor version in what an API server's `/version` answers, or 0. Some clouds write `36+`.
+pub fn minor_version(info: &serde_json::Value) -> u32 {
+    info["minor"].as_str().and_then(|minor| minor.trim_end_matches('+').parse().ok()).unwrap_or(0)
 }
 
 /// The first JSON value in `json`, and where it ends.

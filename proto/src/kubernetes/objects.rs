@@ -1,12 +1,13 @@
-//! The fields that plans need of every kind but pods.
+//! Reads an object of any kind but pods. Controllers and storage have files of their own.
 
 use std::sync::Arc;
 
 use serde::de::IgnoredAny;
 
 use super::{
-    Source,
+    Source, controllers,
     fields::{Condition, List, Meta, Or, Outline, Quantities, Stamp, Text, shapes},
+    storage,
 };
 use crate::{
     Object, Time,
@@ -23,6 +24,11 @@ shapes! {
         allocatable: Option<Quantities>,
         capacity: Option<Quantities>,
         conditions: List<Condition<'a>>,
+        images: List<Image<'a>>,
+    }
+    struct Image {
+        names: List<Text<'a>>,
+        size_bytes: Or<i64>,
     }
 
     struct BudgetSpec {
@@ -40,44 +46,6 @@ shapes! {
     struct PriorityClass {
         metadata: Meta<'a>,
         value: i32,
-    }
-
-    struct ClaimSpec {
-        storage_class_name: Option<String>,
-        volume_name: Text<'a>,
-        access_modes: List<Text<'a>>,
-    }
-
-    struct VolumeSpec {
-        node_affinity: Or<VolumeAffinity<'a>>,
-        csi: Or<Driver<'a>>,
-    }
-
-    struct VolumeAffinity {
-        required: Option<v1::NodeSelector>,
-    }
-
-    struct CsiNodeSpec {
-        drivers: List<Driver<'a>>,
-    }
-
-    struct Driver {
-        #[serde(alias = "driver")]
-        name: Text<'a>,
-        allocatable: Or<DriverLimit<'a>>,
-    }
-
-    struct DriverLimit {
-        count: Option<i32>,
-    }
-
-    struct AttachmentSpec {
-        node_name: Text<'a>,
-        source: Or<AttachmentSource<'a>>,
-    }
-
-    struct AttachmentSource {
-        persistent_volume_name: Text<'a>,
     }
 
     struct Metrics {
@@ -115,10 +83,15 @@ pub(super) fn convert(kind: Kind, source: &mut Source<'_>) -> serde_json::Result
     Ok(Some(match kind {
         Kind::Node => Object::Node(Arc::new(node(source.read()?))),
         Kind::PodDisruptionBudget => Object::PodDisruptionBudget(Arc::new(budget(source.read()?))),
-        Kind::PersistentVolumeClaim => Object::PersistentVolumeClaim(Arc::new(claim(source.read()?))),
-        Kind::PersistentVolume => Object::PersistentVolume(Arc::new(volume(source.read()?))),
-        Kind::CsiNode => Object::CsiNode(Arc::new(csi_node(source.read()?))),
-        Kind::VolumeAttachment => Object::VolumeAttachment(Arc::new(attachment(source.read()?))),
+        Kind::PersistentVolumeClaim => Object::PersistentVolumeClaim(Arc::new(storage::claim(source.read()?))),
+        Kind::PersistentVolume => Object::PersistentVolume(Arc::new(storage::volume(source.read()?))),
+        Kind::CsiNode => Object::CsiNode(Arc::new(storage::csi_node(source.read()?))),
+        Kind::VolumeAttachment => Object::VolumeAttachment(Arc::new(storage::attachment(source.read()?))),
+        Kind::StorageClass => Object::StorageClass(Arc::new(storage::class(source.read()?))),
+        Kind::ReplicaSet => Object::ReplicaSet(Arc::new(controllers::replica_set(source.read()?))),
+        Kind::Deployment => Object::Deployment(Arc::new(controllers::deployment(source.read()?))),
+        Kind::StatefulSet => Object::StatefulSet(Arc::new(controllers::stateful_set(source.read()?))),
+        Kind::Job => Object::Job(Arc::new(controllers::job(source.read()?))),
         Kind::PodMetrics => Object::PodMetrics(Arc::new(pod_metrics(source.read()?))),
         Kind::Event => return Ok(event(source.read()?).map(|event| Object::Event(Arc::new(event)))),
         Kind::Namespace => {
@@ -144,7 +117,15 @@ pub(super) fn convert(kind: Kind, source: &mut Source<'_>) -> serde_json::Result
 fn node(
     Outline { metadata, spec: Or(spec), status: Or(status) }: Outline<'_, NodeSpec<'_>, NodeStatus<'_>>,
 ) -> v1::Node {
+    let mut images = Vec::new();
+    for Image { names, size_bytes, .. } in &*status.images {
+        images.extend(
+            names.iter().map(|name| v1::Image { name_hash: v1::Image::hash_of(name), size_bytes: **size_bytes }),
+        );
+    }
+    images.shrink_to_fit();
     v1::Node {
+        images,
         name: metadata.name.owned(),
         labels: Some(metadata.labels()),
         taints: spec.taints.0,
@@ -166,45 +147,6 @@ fn budget(Outline { metadata, spec: Or(spec), status }: Outline<'_, BudgetSpec<'
         desired_healthy: *status.desired_healthy,
         always_allow_unhealthy: &*spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
         outdated: *status.observed_generation < *metadata.generation,
-    }
-}
-
-fn claim(Outline { metadata, spec: Or(spec), .. }: Outline<'_, ClaimSpec<'_>, IgnoredAny>) -> v1::Claim {
-    v1::Claim {
-        namespace: metadata.namespace().into(),
-        name: metadata.name.owned(),
-        storage_class: spec.storage_class_name,
-        volume: spec.volume_name.owned(),
-        single_pod: spec.access_modes.iter().any(|mode| &**mode == "ReadWriteOncePod"),
-        terminating: metadata.deletion_timestamp.0.is_some(),
-    }
-}
-
-fn volume(Outline { metadata, spec: Or(spec), .. }: Outline<'_, VolumeSpec<'_>, IgnoredAny>) -> v1::Volume {
-    let is_zonal = |key: &str| {
-        let name =
-            key.strip_prefix("topology.kubernetes.io/").or(key.strip_prefix("failure-domain.beta.kubernetes.io/"));
-        matches!(name, Some("zone" | "region"))
-    };
-    v1::Volume {
-        name: metadata.name.owned(),
-        zones: metadata.labels.labels(is_zonal),
-        csi_driver: spec.csi.name.owned(),
-        node_affinity: spec.node_affinity.0.required,
-    }
-}
-
-fn csi_node(Outline { metadata, spec, .. }: Outline<'_, CsiNodeSpec<'_>, IgnoredAny>) -> v1::CsiNode {
-    let limit =
-        |driver: &Driver<'_>| Some(v1::Amount { value: driver.allocatable.count?.into(), name: driver.name.owned() });
-    v1::CsiNode { name: metadata.name.owned(), limits: spec.drivers.iter().filter_map(limit).collect() }
-}
-
-fn attachment(Outline { metadata, spec, .. }: Outline<'_, AttachmentSpec<'_>, IgnoredAny>) -> v1::Attachment {
-    v1::Attachment {
-        name: metadata.name.owned(),
-        node: spec.node_name.owned(),
-        volume: spec.source.persistent_volume_name.owned(),
     }
 }
 

@@ -8,6 +8,7 @@ use super::{
     fields::{Condition, List, Meta, Or, Outline, Pairs, Quantities, Stamp, Text, shapes},
     interner::Interners,
     requests,
+    storage::{self, ClaimSpec},
 };
 use crate::{
     Pod,
@@ -79,10 +80,20 @@ shapes! {
         aws_elastic_block_store: Option<Box<Disk<'a>>>,
         iscsi: Option<Box<Disk<'a>>>,
         rbd: Option<Box<Disk<'a>>>,
+        azure_disk: Option<Box<Disk<'a>>>,
+        cinder: Option<Box<Disk<'a>>>,
+        portworx_volume: Option<Box<Disk<'a>>>,
+        ephemeral: Option<Box<Ephemeral<'a>>>,
+    }
+    pub(super) struct Ephemeral {
+        volume_claim_template: Option<ClaimTemplate<'a>>,
+    }
+    pub(super) struct ClaimTemplate {
+        spec: Option<ClaimSpec<'a>>,
     }
 
     pub(super) struct Disk {
-        #[serde(alias = "claimName", alias = "pdName", alias = "volumeID", alias = "iqn", alias = "image")]
+        #[serde(alias = "claimName", alias = "pdName", alias = "volumeID", alias = "diskURI", alias = "iqn", alias = "image")]
         id: Text<'a>,
         pool: Text<'a>,
         read_only: Or<bool>,
@@ -144,6 +155,15 @@ impl Container<'_> {
     }
 }
 
+impl<'a> Status<'a> {
+    pub(super) fn of(&self, container: &Container<'_>) -> Option<&ContainerStatus<'a>> {
+        self.container_statuses
+            .iter()
+            .chain(&*self.init_container_statuses)
+            .find(|status| *status.name == *container.name)
+    }
+}
+
 pub(super) fn convert<'a>(pod: Outline<'a, Spec<'a>, Status<'a>>, interners: &mut Interners) -> Pod {
     let Outline { mut metadata, spec: Or(mut spec), status: Or(status) } = pod;
     let node_affinity = take(&mut spec.affinity.0.node_affinity.0);
@@ -192,8 +212,9 @@ fn template(metadata: &mut Meta<'_>, spec: Spec<'_>, status: &Status<'_>) -> v1:
     let containers = running().enumerate().map(|(at, container)| v1::Container {
         name: container.name.owned(),
         image: container.image.owned(),
-        memory_limit: container.resources.limits.amounts.memory_bytes,
+        memory_limit: memory_limit(container, status),
         sidecar: at >= spec.containers.len(),
+        requests: Some(container.resources.requests.amounts.clone()),
     });
     let host_ports = running().flat_map(|container| &*container.ports).filter_map(|port| {
         let number = if *spec.host_network && *port.host_port == 0 { *port.container_port } else { *port.host_port };
@@ -219,6 +240,10 @@ fn template(metadata: &mut Meta<'_>, spec: Spec<'_>, status: &Status<'_>) -> v1:
         resource_claims: !spec.resource_claims.is_empty(),
         host_ports: host_ports.collect(),
         inline_disks: spec.volumes.iter().filter_map(inline_disk).collect(),
+        inline_volumes: spec.volumes.iter().filter_map(storage::migrated).collect(),
+        ephemeral_volumes: spec.volumes.iter().filter_map(ephemeral_volume).collect(),
+        init_images: spec.init_containers.iter().filter(|c| !c.is_sidecar()).map(|c| c.image.owned()).collect(),
+        overhead: Some(spec.overhead.amounts.clone()).filter(|overhead| overhead != v1::Resources::NONE),
         scheduler_name: unless(&spec.scheduler_name, "default-scheduler"),
         never_preempts: &*spec.preemption_policy == "Never",
         gated: !spec.scheduling_gates.is_empty(),
@@ -226,6 +251,20 @@ fn template(metadata: &mut Meta<'_>, spec: Spec<'_>, status: &Status<'_>) -> v1:
         pod_anti_affinity: spec.affinity.0.pod_anti_affinity.map(terms),
         spread_constraints: spec.topology_spread_constraints.0,
     }
+}
+
+/// The limit in force. Until a resize has been carried out, only the status has it.
+fn memory_limit(container: &Container<'_>, status: &Status<'_>) -> i64 {
+    let reported = status.of(container).and_then(|status| status.resources.as_ref());
+    reported.filter(|reported| reported.limits.names_memory).unwrap_or(&container.resources).limits.amounts.memory_bytes
+}
+
+fn ephemeral_volume(volume: &Volume<'_>) -> Option<v1::EphemeralVolume> {
+    let claim = volume.ephemeral.as_ref()?.volume_claim_template.as_ref().and_then(|template| template.spec.as_ref());
+    Some(v1::EphemeralVolume {
+        name: volume.name.owned(),
+        storage_class: claim.and_then(|claim| claim.storage_class_name.clone()),
+    })
 }
 
 /// The text, or nothing if it is the default.

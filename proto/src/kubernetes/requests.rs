@@ -1,8 +1,8 @@
 //! What a pod asks of a node, combined from its containers as kube-scheduler does it.
 
 use super::{
-    fields::Quantities,
-    pod::{Container, Spec, Status},
+    fields::{Or, Quantities},
+    pod::{Container, Requirements, Spec, Status},
 };
 use crate::v1::{Qos, Resources};
 
@@ -19,15 +19,14 @@ pub(super) fn requested(spec: &Spec<'_>) -> Resources {
 pub(super) fn held(spec: &Spec<'_>, status: &Status<'_>) -> Resources {
     let infeasible = status.conditions.iter().any(|c| &*c.r#type == "PodResizePending" && &*c.reason == "Infeasible");
     combined(spec, |container| {
-        let mut statuses = status.container_statuses.iter().chain(&*status.init_container_statuses);
-        let status = statuses.find(|status| *status.name == *container.name);
+        let status = status.of(container);
         let wanted = &container.resources.requests.amounts;
         let Some((status, actual)) = status.and_then(|status| Some((status, status.resources.as_ref()?))) else {
             return wanted.clone();
         };
         let mut held = if infeasible { Resources::default() } else { wanted.clone() };
-        held.combine(&actual.requests.amounts, i64::max);
-        held.combine(&status.allocated_resources.amounts, i64::max);
+        held.at_least(&actual.requests.amounts);
+        held.at_least(&status.allocated_resources.amounts);
         held
     })
 }
@@ -57,11 +56,11 @@ fn combined(spec: &Spec<'_>, of: impl Fn(&Container<'_>) -> Resources) -> Resour
             running.add(&amounts, 1);
         } else {
             amounts.add(&running, 1);
-            peak.combine(&amounts, i64::max);
+            peak.at_least(&amounts);
         }
     }
     spec.containers.iter().for_each(|container| running.add(&of(container), 1));
-    peak.combine(&running, i64::max);
+    peak.at_least(&running);
 
     let pod_level = &spec.resources.requests;
     if pod_level.names_cpu {
@@ -89,5 +88,24 @@ pub(super) fn qos(spec: &Spec<'_>) -> Qos {
         Qos::Guaranteed
     } else {
         Qos::Burstable
+    }
+}
+
+/// Gives a template's containers their limits as requests where they name none, as the API server
+/// does for each pod that is made from it.
+pub(super) fn default_to_limits(spec: &mut Spec<'_>) {
+    for container in spec.containers.0.iter_mut().chain(&mut spec.init_containers.0) {
+        let Requirements { requests: Or(requests), limits, .. } = &mut container.resources.0;
+        if !requests.names_cpu {
+            requests.amounts.cpu_millis = limits.amounts.cpu_millis;
+        }
+        if !requests.names_memory {
+            requests.amounts.memory_bytes = limits.amounts.memory_bytes;
+        }
+        for limit in &limits.amounts.others {
+            if requests.amounts.others.iter().all(|request| request.name != limit.name) {
+                *requests.amounts.slot(&limit.name) = limit.value;
+            }
+        }
     }
 }

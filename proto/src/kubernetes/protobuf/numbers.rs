@@ -46,6 +46,10 @@ messages! {
             8 iscsi { 2 id, 6 read_only },
             10 persistent_volume_claim { 1 id, 2 read_only },
             11 rbd { 2 id, 4 pool, 8 read_only },
+            13 cinder { 1 id },
+            22 azure_disk { 2 id },
+            24 portworx_volume { 1 id },
+            29 ephemeral { 1 volume_claim_template { 2 spec { 5 storage_class_name } } },
         },
     }
 

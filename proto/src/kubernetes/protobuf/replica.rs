@@ -152,8 +152,9 @@ fn metadata(number: u32, value: Value<'_>) -> Use {
 
 fn spec(number: u32, value: Value<'_>) -> Use {
     match number {
-        // A volume of a service account's token has a random name. Only an emptyDir's is read.
-        1 if is_empty_dir(value).is_ok_and(|is| !is) => Use::Open(without::<1>),
+        // A volume of a service account's token has a random name. Only those of emptyDir and
+        // ephemeral volumes are read.
+        1 if is_known_by_name(value).is_ok_and(|is| !is) => Use::Open(without::<1>),
         // Containers, without volumeMounts
         2 | 20 => Use::Open(without::<9>),
         10 => Use::Own(Part::Node),
@@ -163,10 +164,10 @@ fn spec(number: u32, value: Value<'_>) -> Use {
     }
 }
 
-fn is_empty_dir(value: Value<'_>) -> Outcome<bool> {
+fn is_known_by_name(value: Value<'_>) -> Outcome<bool> {
     let mut volume = Volume::default();
-    read!(value => volume { 2 _ { 2 empty_dir } })?;
-    Ok(volume.empty_dir.is_some())
+    read!(value => volume { 2 _ { 2 empty_dir, 29 ephemeral { 1 volume_claim_template { 2 spec { 5 storage_class_name } } } } })?;
+    Ok(volume.empty_dir.is_some() || volume.ephemeral.is_some())
 }
 
 fn status(number: u32, _: Value<'_>) -> Use {
