@@ -138,6 +138,12 @@ impl Pod {
         Self { usage: Some(json!({"cpu": format!("{millis}m"), "memory": format!("{mebibytes}Mi")})), ..self }
     }
 
+    /// After [`Self::cpu`].
+    pub(crate) fn gpus(mut self, count: i64) -> Self {
+        self.json["spec"]["containers"][0]["resources"]["requests"]["nvidia.com/gpu"] = json!(count);
+        self
+    }
+
     pub(crate) fn priority(self, priority: i32) -> Self {
         self.set("/spec/priority", json!(priority))
     }
@@ -223,6 +229,16 @@ impl Node {
         self
     }
 
+    pub(crate) fn gpus(mut self, count: i64) -> Self {
+        self.0[0]["status"]["allocatable"]["nvidia.com/gpu"] = json!(count);
+        self
+    }
+
+    pub(crate) fn image(mut self, name: &str, mebibytes: i64) -> Self {
+        push(&mut self.0[0]["status"]["images"], json!({"names": [name], "sizeBytes": mebibytes << 20}));
+        self
+    }
+
     pub(crate) fn taint(mut self, key: &str, effect: &str) -> Self {
         push(&mut self.0[0]["spec"]["taints"], json!({"key": key, "value": "yes", "effect": effect}));
         self
@@ -269,6 +285,11 @@ pub(crate) fn retiring(pods: impl IntoIterator<Item = Pod>, others: impl IntoIte
     cluster([node("old").cpu(64).taint("retiring", "NoSchedule").pods(pods)].into_iter().chain(others))
 }
 
+pub(crate) fn controller(kind: &str, name: &str, spec: Value) -> Value {
+    let metadata = json!({"namespace": "apps", "name": name, "uid": format!("uid-{name}")});
+    json!({"kind": kind, "metadata": metadata, "spec": spec, "status": {"observedGeneration": 1}})
+}
+
 pub(crate) fn untainting() -> PolicyText {
     policy("RemovePodsViolatingNodeTaints", "{}")
 }
@@ -290,6 +311,11 @@ impl Cluster {
             "spec": {"selector": {"matchLabels": {"app": app}}},
             "status": {"disruptionsAllowed": allowed, "currentHealthy": 1 + allowed, "desiredHealthy": 1},
         }))
+    }
+
+    /// The controller that [`Pod::owner`] names, with a status.
+    pub(crate) fn owner(self, kind: &str, name: &str, spec: Value) -> Self {
+        self.with(controller(kind, name, spec))
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {

@@ -3,10 +3,10 @@
 use reseat_decider::{Facts, Replicas, covers};
 use reseat_proto::{
     Object, Pod, Time,
-    v1::{Claim, Kind, Labels, Node},
+    v1::{Claim, Controller, Kind, Labels, Node},
 };
 
-use super::{Mirror, PodCounts, as_budget};
+use super::{Mirror, PodCounts, as_budget, as_controller, as_pod};
 use crate::ledger::Ledger;
 
 struct Current<'a> {
@@ -115,6 +115,20 @@ impl Facts for Current<'_> {
 
     fn cooldown(&self, workload: &str, strategy: &str) -> Option<Time> {
         self.ledger.cooldown(workload, strategy)
+    }
+
+    fn controller(&self, kind: Kind, name: &str) -> Option<&Controller> {
+        as_controller(self.mirror.get(kind, &self.pod.namespace, name)?)
+    }
+
+    fn replica_sets(&self, prefix: &str) -> Vec<&Controller> {
+        let Some(view) = self.mirror.views.get(&Kind::ReplicaSet) else { return Vec::new() };
+        view.table.starting_with(&self.pod.namespace, prefix).filter_map(as_controller).collect()
+    }
+
+    fn is_available(&self, name: &str) -> bool {
+        let pod = self.mirror.get(Kind::Pod, &self.pod.namespace, name).and_then(as_pod);
+        pod.is_some_and(|pod| pod.is_available() && self.ledger.of_pod(&pod.uid).is_none())
     }
 
     fn evicts_in_background(&self) -> bool {

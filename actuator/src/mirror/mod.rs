@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use reseat_decider::{Needs, Replicas};
 use reseat_proto::{
     Object, Pod, Snapshot,
-    v1::{Budget, Kind},
+    v1::{Budget, Controller, Kind},
 };
 use tokio::{sync::mpsc, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
@@ -179,6 +179,11 @@ impl Mirror {
                 view.health = Health::Broken { error, since };
                 match (was_broken, view.is_withheld()) {
                     (true, _) => tracing::debug!(resource = kind.resource(), error = text, "still cannot watch"),
+                    (_, true) if kind.is_auxiliary() => tracing::warn!(
+                        resource = kind.resource(),
+                        error = text,
+                        "planning without; it goes by the pods alone"
+                    ),
                     (_, true) => tracing::warn!(
                         resource = kind.resource(),
                         error = text,
@@ -218,7 +223,11 @@ impl Mirror {
     /// It shares every object with the mirror, so it costs a pointer each.
     pub(crate) fn snapshot(&self) -> Snapshot {
         let mut snapshot = Snapshot::default();
-        for (&kind, view) in self.views.iter().filter(|(_, view)| !view.is_withheld()) {
+        for (&kind, view) in &self.views {
+            if view.is_withheld() {
+                snapshot.withheld_kinds.insert(kind);
+                continue;
+            }
             snapshot.kinds.insert(kind);
             view.table.iter().for_each(|object| snapshot.push(object.clone()));
         }
@@ -255,4 +264,11 @@ pub(crate) fn as_pod(object: &Object) -> Option<&Arc<Pod>> {
 
 pub(crate) fn as_budget(object: &Object) -> Option<&Arc<Budget>> {
     if let Object::PodDisruptionBudget(budget) = object { Some(budget) } else { None }
+}
+
+fn as_controller(object: &Object) -> Option<&Controller> {
+    match object {
+        Object::ReplicaSet(one) | Object::Deployment(one) | Object::StatefulSet(one) | Object::Job(one) => Some(one),
+        _ => None,
+    }
 }

@@ -4,6 +4,7 @@ use std::{
     borrow::Borrow,
     cmp::Ordering,
     collections::{BTreeMap, BTreeSet},
+    ops::Bound,
 };
 
 use reseat_proto::{Named, Object};
@@ -64,6 +65,15 @@ impl Table {
 
     pub(super) fn within(&self, namespace: &str) -> impl Iterator<Item = &Object> + use<'_> {
         self.0.get(namespace).into_iter().flatten().map(|found| &found.0)
+    }
+
+    pub(super) fn starting_with<'t>(&'t self, namespace: &str, prefix: &str) -> impl Iterator<Item = &'t Object> {
+        let from = self
+            .0
+            .get(namespace)
+            .into_iter()
+            .flat_map(move |objects| objects.range::<str, _>((Bound::Included(prefix), Bound::Unbounded)));
+        from.map(|found| &found.0).take_while(move |object| object.name().starts_with(prefix))
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Object> {

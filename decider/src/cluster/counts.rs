@@ -11,7 +11,7 @@ const MAX_REGROUPINGS: usize = 8;
 
 /// Pods by [`Role`].
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Count([i32; 4]);
+pub(crate) struct Count([i32; Role::COUNT]);
 
 impl Count {
     pub(crate) fn of(self, roles: &[Role]) -> i32 {
@@ -113,6 +113,11 @@ impl<'a, K: Hash + Eq> TopologyCounts<'a, K> {
         *self.ids.entry((set, topology_key)).or_insert_with_key(|(set, _)| {
             self.counters.add(placement, members(set).into_iter().map(|pod| pod.id).collect(), topology_key, None)
         })
+    }
+
+    /// Whether the pod is one of the counter's set.
+    pub(crate) fn includes(&self, id: CounterId, pod: PodId) -> bool {
+        self.counters.memberships.get(&pod).is_some_and(|counters| counters.contains(&id))
     }
 
     /// A counter of the same set as one that is up to date, by `key` and only on the nodes in `scope`.

@@ -51,7 +51,7 @@ const RUN: usize = u16::BITS as usize;
 const RUNS_A_BLOCK: usize = Block::BITS as usize / RUN;
 
 /// A set of the cluster's nodes.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct NodeSet(FixedBitSet);
 
 impl NodeSet {

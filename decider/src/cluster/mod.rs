@@ -8,8 +8,10 @@ mod counts;
 mod ids;
 mod node_values;
 mod nodes;
+mod owners;
 mod placement;
 mod select;
+mod sorted;
 
 use std::{
     cell::OnceCell,
@@ -24,10 +26,11 @@ pub(crate) use node_values::NodeValues;
 pub(crate) use nodes::Topology;
 pub(crate) use placement::{Change, Placement, Role};
 use reseat_proto::{
-    Named, Pod, Snapshot,
+    Pod, Snapshot,
     v1::{self, Kind, Labels, Node},
 };
 pub(crate) use select::Matcher;
+use sorted::Sorted;
 
 use crate::error::PlanError;
 
@@ -63,36 +66,6 @@ struct Group<'a> {
     pods: Vec<PodId>,
 }
 
-/// The objects of one kind, sorted by namespace and name.
-pub(crate) struct Sorted<'a, T>(Vec<&'a T>);
-
-impl<'a, T: Named + PartialEq> Sorted<'a, T> {
-    /// Overlapping dumps repeat objects. Two that differ leave no way to tell which is true.
-    fn new(kind: Kind, objects: &'a [Arc<T>]) -> Result<Self, PlanError> {
-        let key = |object: &&'a T| (object.namespace(), object.name());
-        let mut sorted: Vec<&T> = objects.iter().map(|object| &**object).collect();
-        if sorted.is_sorted_by(|a, b| key(a) < key(b)) {
-            return Ok(Self(sorted));
-        }
-        sorted.sort_unstable_by_key(key);
-        if let Some(pair) = sorted.windows(2).find(|pair| key(&pair[0]) == key(&pair[1]) && pair[0] != pair[1]) {
-            let name = [pair[0].namespace(), pair[0].name()].join("/");
-            return Err(PlanError::Contradiction { kind, name: name.trim_start_matches('/').into() });
-        }
-        sorted.dedup_by_key(|object| key(object));
-        Ok(Self(sorted))
-    }
-
-    pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&'a T> {
-        let found = self.0.binary_search_by_key(&(namespace, name), |object| (object.namespace(), object.name()));
-        found.ok().map(|at| self.0[at])
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &'a T> {
-        self.0.iter().copied()
-    }
-}
-
 pub(crate) struct Cluster<'a> {
     pub(crate) snapshot: &'a Snapshot,
     pub(crate) nodes: Vec<&'a Node>,
@@ -108,6 +81,8 @@ pub(crate) struct Cluster<'a> {
     pub(crate) claims: Sorted<'a, v1::Claim>,
     pub(crate) volumes: Sorted<'a, v1::Volume>,
     pub(crate) csi_nodes: Sorted<'a, v1::CsiNode>,
+    pub(crate) storage_classes: Sorted<'a, v1::StorageClass>,
+    owners: owners::Owners<'a>,
     pub(crate) node_metrics: Sorted<'a, v1::NodeMetrics>,
     pub(crate) pod_metrics: Sorted<'a, v1::PodMetrics>,
     /// Nodes that have a defect or hold a pod with one, so that their usage is not known.
@@ -134,6 +109,8 @@ impl<'a> Cluster<'a> {
             claims: Sorted::new(Kind::PersistentVolumeClaim, &snapshot.claims)?,
             volumes: Sorted::new(Kind::PersistentVolume, &snapshot.volumes)?,
             csi_nodes: Sorted::new(Kind::CsiNode, &snapshot.csi_nodes)?,
+            storage_classes: Sorted::without_contradictions(&snapshot.storage_classes),
+            owners: owners::Owners::new(snapshot),
             node_metrics: Sorted::new(Kind::NodeMetrics, &snapshot.node_metrics)?,
             pod_metrics: Sorted::new(Kind::PodMetrics, &snapshot.pod_metrics)?,
             doubtful: NodeSet::none(nodes.len()).with(ids().filter(|&id| !nodes[id].defect.is_empty())),

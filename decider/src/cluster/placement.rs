@@ -17,8 +17,28 @@ pub(crate) enum Role {
     Terminating,
     /// It is being evicted. Strategies see it as gone; to the scheduler it may still hold its room.
     Leaving,
-    /// Its replacement is predicted there. Only landing sees these.
+    /// Its replacement, or an unscheduled pod itself, is sure to get that node.
     Arrived,
+    /// Its replacement is charged there, and may as well get another node.
+    Tied,
+    /// The same, and it may come after the replacements of later evictions.
+    Late,
+    /// It is Pending, and gets the node once the pods that are on their way out have gone.
+    Retried,
+}
+
+impl Role {
+    pub(super) const COUNT: usize = 7;
+
+    /// Whether the pod is only predicted to be there.
+    pub(crate) fn is_arrival(self) -> bool {
+        matches!(self, Self::Arrived | Self::Tied | Self::Late | Self::Retried)
+    }
+
+    /// Whether the pod is there once the plan has been carried out.
+    pub(crate) fn lasts(self) -> bool {
+        self == Self::Live || self.is_arrival()
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -35,9 +55,11 @@ pub(crate) struct Placement<'a> {
     /// By pod. `None` for one that takes no room: finished, without a node, or vanished.
     roles: Vec<Option<Role>>,
     evicted: Vec<bool>,
-    arrivals: HashMap<PodId, NodeId>,
+    arrivals: HashMap<PodId, (NodeId, Role)>,
     /// By node: the requests of the pods that strategies see.
     pub(crate) requested: Vec<Resources>,
+    /// By node: the part of that which is of terminating pods.
+    pub(crate) terminating: Vec<Resources>,
     /// By node: the requests of predicted replacements.
     pub(crate) arriving: Vec<Resources>,
     journal: Vec<Change>,
@@ -46,9 +68,13 @@ pub(crate) struct Placement<'a> {
 impl<'a> Placement<'a> {
     pub(crate) fn new(cluster: &'a Cluster<'a>) -> Self {
         let mut requested = vec![Resources::default(); cluster.nodes.len()];
+        let mut terminating = requested.clone();
         let roles = cluster.pods.iter().map(|&pod| {
             let role = resident(pod)?;
             requested[pod.at?].add(pod.requests(), 1);
+            if role == Role::Terminating {
+                terminating[pod.at?].add(pod.requests(), 1);
+            }
             Some(role)
         });
         Self {
@@ -57,6 +83,7 @@ impl<'a> Placement<'a> {
             evicted: vec![false; cluster.pods.len()],
             arrivals: HashMap::default(),
             requested,
+            terminating,
             arriving: vec![Resources::default(); cluster.nodes.len()],
             journal: Vec::new(),
         }
@@ -66,30 +93,30 @@ impl<'a> Placement<'a> {
         self.evicted[pod.id]
     }
 
-    pub(crate) fn set_evicted(&mut self, pod: PodView<'_>, evicted: bool) {
+    pub(crate) fn set_evicted(&mut self, pod: PodView<'a>, evicted: bool) {
         self.evicted[pod.id] = evicted;
         self.set_role(pod, resident(pod).map(|role| if evicted { Role::Leaving } else { role }));
     }
 
     /// Lets an evicted pod finish terminating, or has it linger again.
-    pub(crate) fn set_vanished(&mut self, pod: PodView<'_>, vanished: bool) {
+    pub(crate) fn set_vanished(&mut self, pod: PodView<'a>, vanished: bool) {
         self.set_role(pod, resident(pod).filter(|_| !vanished).map(|_| Role::Leaving));
     }
 
     /// Puts a pod's replacement, or an unscheduled pod itself, on a node, or takes it off again.
-    pub(crate) fn set_arrival(&mut self, pod: PodView<'_>, node: Option<NodeId>) {
-        if let Some(earlier) = self.arrivals.remove(&pod.id) {
-            self.record(pod, earlier, Role::Arrived, -1);
+    pub(crate) fn set_arrival(&mut self, pod: PodView<'a>, arrival: Option<(NodeId, Role)>) {
+        if let Some((node, role)) = self.arrivals.remove(&pod.id) {
+            self.record(pod, node, role, -1);
         }
-        if let Some(node) = node {
-            self.arrivals.insert(pod.id, node);
-            self.record(pod, node, Role::Arrived, 1);
+        if let Some((node, role)) = arrival {
+            self.arrivals.insert(pod.id, (node, role));
+            self.record(pod, node, role, 1);
         }
     }
 
     /// Where a pod and its replacement are now, as changes to an empty cluster.
     pub(crate) fn presence(&self, pod: PodView<'_>) -> impl Iterator<Item = Change> + use<> {
-        let arrival = self.arrivals.get(&pod.id).map(|&node| (node, Role::Arrived));
+        let arrival = self.arrivals.get(&pod.id).copied();
         let id = pod.id;
         pod.at.zip(self.roles[id]).into_iter().chain(arrival).map(move |(node, role)| Change {
             pod: id,
@@ -103,7 +130,7 @@ impl<'a> Placement<'a> {
         &self.journal
     }
 
-    fn set_role(&mut self, pod: PodView<'_>, role: Option<Role>) {
+    fn set_role(&mut self, pod: PodView<'a>, role: Option<Role>) {
         let Some(node) = pod.at else { return };
         let before = std::mem::replace(&mut self.roles[pod.id], role);
         if let Some(role) = before {
@@ -114,10 +141,16 @@ impl<'a> Placement<'a> {
         }
     }
 
-    fn record(&mut self, pod: PodView<'_>, node: NodeId, role: Role, by: i32) {
+    fn record(&mut self, pod: PodView<'a>, node: NodeId, role: Role, by: i32) {
         match role {
-            Role::Live | Role::Terminating => self.requested[node].add(pod.requests(), by.into()),
-            Role::Arrived => self.arriving[node].add(pod.requests(), by.into()),
+            Role::Live => self.requested[node].add(pod.requests(), by.into()),
+            Role::Terminating => {
+                self.requested[node].add(pod.requests(), by.into());
+                self.terminating[node].add(pod.requests(), by.into());
+            }
+            Role::Arrived | Role::Tied | Role::Late | Role::Retried => {
+                self.arriving[node].add(self.cluster.size_to_place(pod), by.into())
+            }
             Role::Leaving => {}
         }
         self.journal.push(Change { pod: pod.id, node, role, by });

@@ -3,7 +3,7 @@
 
 use reseat_proto::{
     Pod, Time,
-    v1::{Charge, Claim, Labels, Node},
+    v1::{Charge, Claim, Controller, Kind, Labels, Node},
 };
 
 /// What the gates need to know of one pod's surroundings.
@@ -49,6 +49,18 @@ pub trait Facts {
     fn evicts_in_background(&self) -> bool {
         true
     }
+    /// A ReplicaSet, Deployment, StatefulSet or Job in the pod's namespace.
+    fn controller(&self, _kind: Kind, _name: &str) -> Option<&Controller> {
+        None
+    }
+    /// The ReplicaSets in the pod's namespace whose names start with `prefix`.
+    fn replica_sets(&self, _prefix: &str) -> Vec<&Controller> {
+        Vec::new()
+    }
+    /// Whether a pod of this name in the pod's namespace is ready, and not being evicted.
+    fn is_available(&self, _name: &str) -> bool {
+        true
+    }
 }
 
 /// The size and health of a workload.
@@ -56,6 +68,8 @@ pub trait Facts {
 pub struct Replicas {
     pub(super) total: i64,
     pub(super) available: i64,
+    /// Evictions whose replacement is not Ready yet.
+    pub(crate) moving: i64,
 }
 
 impl Replicas {
@@ -67,6 +81,7 @@ impl Replicas {
 
     /// Takes an eviction into account. `pod` is the evicted pod, if it is still counted here.
     pub fn allow_for(&mut self, charge: &Charge, pod: Option<&Pod>) {
+        self.moving += i64::from(charge.in_flight || charge.awaited);
         match pod.filter(|pod| !pod.is_terminal()) {
             Some(pod) if charge.in_flight || charge.awaited => self.available -= i64::from(pod.is_available()),
             None if charge.awaited && charge.replacement.is_empty() => self.total += 1,
@@ -74,9 +89,9 @@ impl Replicas {
         }
     }
 
-    /// Takes into account that a plan evicts this many of the available pods.
-    pub(crate) fn less(self, available: i64) -> Self {
-        Self { available: self.available - available, ..self }
+    /// Takes into account that a plan evicts this many pods, and this many available ones.
+    pub(crate) fn less(self, pods: i64, available: i64) -> Self {
+        Self { available: self.available - available, moving: self.moving + pods, ..self }
     }
 
     /// Whether nothing is counted.

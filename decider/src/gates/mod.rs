@@ -8,6 +8,9 @@ mod budgets;
 mod facts;
 mod limits;
 mod node_fit;
+#[cfg(test)]
+mod owner_tests;
+mod owners;
 mod protections;
 mod safeguards;
 #[cfg(test)]
@@ -36,7 +39,7 @@ type Check = fn(&Candidate<'_>) -> Gate;
 const PROTECTIONS: [Check; 3] = [protections::node_selected, protections::unprotected, protections::namespace_selected];
 
 /// These keep a pod for now.
-const SAFEGUARDS: [Check; 9] = [
+const SAFEGUARDS: [Check; 12] = [
     safeguards::not_in_flight,
     safeguards::not_backing_off,
     safeguards::not_paused,
@@ -44,8 +47,11 @@ const SAFEGUARDS: [Check; 9] = [
     safeguards::within_limits,
     safeguards::not_cooling_down,
     safeguards::not_opted_out,
+    owners::job_may_lose_it,
     safeguards::has_settled,
-    safeguards::workload_can_spare,
+    owners::owner_creates_pods,
+    owners::is_next_in_order,
+    owners::workload_can_spare,
 ];
 
 /// Passed, or kept for a reason.
@@ -91,6 +97,33 @@ impl<'c> Candidate<'c> {
 
     pub(crate) fn check_safeguards(&self) -> Gate {
         SAFEGUARDS.iter().try_for_each(|check| check(self))
+    }
+
+    /// Passes if all that keeps the pod will pass by itself. The tally must be empty, so that a limit
+    /// keeps the pod only if it allows nothing at all.
+    pub(crate) fn check_what_lasts(&self) -> Gate {
+        for check in PROTECTIONS.iter().chain(&SAFEGUARDS) {
+            if let Err(obstacle) = check(self)
+                && !self.will_pass(&obstacle)
+            {
+                return Err(obstacle);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether only time, or the end of its workload's other moves, is needed to remove the obstacle.
+    pub(crate) fn will_pass(&self, obstacle: &Obstacle) -> bool {
+        match obstacle.cause() {
+            Cause::Paused | Cause::Halted => true,
+            Cause::OutsideWindow | Cause::Settling => obstacle.retry_at.is_some(),
+            Cause::MinReplicas
+            | Cause::MaxUnavailable
+            | Cause::LastReadyReplica
+            | Cause::NotReplaced
+            | Cause::Budget => self.facts.replicas().moving > 0,
+            _ => false,
+        }
     }
 
     /// What evicting the pod now would count as.

@@ -24,6 +24,11 @@ pub(crate) fn is_daemon(pod: &Pod) -> bool {
     pod.template.owners.iter().any(|owner| owner.kind == "DaemonSet")
 }
 
+/// Whether it has the `evict` annotation, with any value but `false`.
+pub(super) fn asks_for_eviction(pod: &Pod) -> bool {
+    pod.annotation(EVICT).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
+}
+
 pub(super) fn node_selected(&Candidate { rules, pod, facts, .. }: &Candidate<'_>) -> Gate {
     match facts.node() {
         Some(node) if node.defect.is_empty() => keep_if(
@@ -35,12 +40,12 @@ pub(super) fn node_selected(&Candidate { rules, pod, facts, .. }: &Candidate<'_>
     }
 }
 
-/// Upstream's filter. The `evict` annotation lifts all of it, unless its value is `false`.
+/// Upstream's filter. The `evict` annotation lifts all of it.
 pub(crate) fn unprotected(&Candidate { rules, pod, facts, .. }: &Candidate<'_>) -> Gate {
     let (profile, now) = (rules.profile, rules.now);
     keep_if(!pod.state.defect.is_empty(), Cause::Unreadable, || format!("unreadable: {}", pod.state.defect))?;
     keep_if(pod.uid.is_empty(), Cause::Unreadable, || "it has no UID, so another pod of its name could be hit")?;
-    if pod.annotation(EVICT).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false")) {
+    if asks_for_eviction(pod) {
         return Ok(());
     }
     let (evictor, template) = (&profile.evictor, &*pod.template);

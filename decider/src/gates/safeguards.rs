@@ -1,20 +1,25 @@
 //! What keeps a pod for now, though no protection covers it: earlier evictions, the limits, and
 //! the `reseat:` keys.
 
+use std::time::Duration;
+
 use reseat_proto::{
     Pod,
     v1::{Cause, Obstacle},
 };
 
-use super::{Candidate, Gate, Replicas, keep_if, keep_until};
+use super::{Candidate, Gate, keep_if, keep_until};
 use crate::policy::{
-    Policy, Profile,
+    Concern, Policy, Profile,
     additions::lasting,
     values::{Span, parse_duration},
 };
 
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+
+/// A pod that is unready this long after its start is no longer taken to be starting.
+const STARTING_UP: Duration = Duration::from_secs(600);
 
 impl Policy {
     /// Why it evicts nothing while `unready` of `all` nodes are unready, if so.
@@ -71,33 +76,35 @@ pub(super) fn not_cooling_down(candidate @ Candidate { rules, facts, .. }: &Cand
     }
 }
 
-pub(super) fn has_settled(&Candidate { rules, pod, .. }: &Candidate<'_>) -> Gate {
-    let Some(settle) = lasting(rules.profile.additions.settle) else { return Ok(()) };
-    if !rules.plugin.waits_to_settle {
-        return Ok(());
+impl Candidate<'_> {
+    /// Whether a caller has proposed a pod that one of the policy's own plugins would evict for its health.
+    pub(super) fn is_proposed_and_condemned(&self) -> bool {
+        let mut steps = self.rules.policy.profiles.iter().flat_map(|profile| &profile.steps);
+        self.rules.plugin.concern == Concern::Unknown
+            && steps.any(|step| step.arguments.selects(self.pod) && step.arguments.condemns(self.pod, self.rules.now))
     }
-    let since = pod.condition("Ready").filter(|_| pod.is_ready()).and_then(|(_, since)| since.or(pod.started));
-    let since = since.ok_or_else(|| Obstacle::new(Cause::Settling, "not ready, so it has not settled"))?;
-    keep_until(rules.now, since + settle, Cause::Settling, || {
-        format!("ready for {} < settle {}", Span(rules.now.since(since)), Span(settle))
-    })
 }
 
-pub(super) fn workload_can_spare(&Candidate { rules, pod, facts, .. }: &Candidate<'_>) -> Gate {
-    // Evicting a pod that is unavailable already costs its workload nothing.
-    if !pod.is_available() {
+pub(super) fn has_settled(candidate @ &Candidate { rules, pod, .. }: &Candidate<'_>) -> Gate {
+    let Some(settle) = lasting(rules.profile.additions.settle) else { return Ok(()) };
+    let concern = rules.plugin.concern;
+    let is_crashing = || !pod.is_ready() && pod.state.containers.iter().any(|container| container.restarts > 0);
+    if concern == Concern::PodHealth
+        || concern == Concern::Unknown && is_crashing()
+        || candidate.is_proposed_and_condemned()
+    {
         return Ok(());
     }
-    let additions = &rules.profile.additions;
-    if let Some(share) = additions.max_unavailable_per_workload {
-        let Replicas { total, available } = facts.replicas();
-        let (unavailable, most) = (total - available, share.of(total as usize).max(1));
-        keep_if(unavailable as usize >= most, Cause::MaxUnavailable, || {
-            format!("{unavailable} of its workload's {total} pods would be unavailable already, and {most} may be")
-        })?;
+    let unsettled = || Obstacle::new(Cause::Settling, "not ready, so it has not settled");
+    let since = pod.condition("Ready").and_then(|(_, since)| since).or(pod.started).ok_or_else(unsettled)?;
+    let message = |state| format!("{state} for {} < settle {}", Span(rules.now.since(since)), Span(settle));
+    if pod.is_ready() {
+        return keep_until(rules.now, since + settle, Cause::Settling, || message("ready"));
     }
-    let guards_last = additions.keep_last_ready_replica == Some(true) && !pod.is_request_evict_only();
-    keep_if(guards_last && facts.replicas().available <= 1, Cause::LastReadyReplica, || "its workload's last ready pod")
+    // What is wrong with a node may be why its pods are unready, so they would never settle there.
+    let started = pod.started.filter(|_| concern != Concern::Placement).ok_or_else(unsettled)?;
+    keep_until(rules.now, started + STARTING_UP, Cause::Settling, || "not ready, and it may still be starting".into())?;
+    keep_until(rules.now, since + settle, Cause::Settling, || message("unready"))
 }
 
 pub(super) fn not_opted_out(&Candidate { rules, pod, .. }: &Candidate<'_>) -> Gate {

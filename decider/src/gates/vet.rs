@@ -22,6 +22,8 @@ pub struct Permit {
     pub ordered: bool,
     /// The profile's `cooldown`.
     pub cooldown: Option<Duration>,
+    /// Whether the pod may go only if it migrates. A dry run of the eviction must show first that a webhook takes it over.
+    pub must_migrate: bool,
 }
 
 impl Policy {
@@ -66,6 +68,7 @@ impl Candidate<'_> {
             dry_run: additions.dry_run,
             ordered: additions.requires_landing(),
             cooldown: lasting(additions.cooldown),
+            must_migrate: self.rests_on_migration(),
         })
     }
 }

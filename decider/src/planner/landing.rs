@@ -1,6 +1,6 @@
 //! Judges where a replacement would land by what the strategy wants of it.
 //!
-//! Every node that the scheduler may pick must do, and in both [`World`]s.
+//! Every node that the scheduler may pick must do, whether or not evicted pods have gone by then.
 
 use reseat_proto::v1::{Cause, Landing, Obstacle};
 
@@ -9,37 +9,31 @@ use crate::{
     cluster::{NodeId, NodeSet, PodView},
     gates::{Gate, is_daemon, keep_if},
     policy::{Profile, additions},
-    scheduler::{self, Contenders, Prediction, Scoring, World, fits_nowhere},
-    simulation::Simulation,
+    scheduler::{self, Contenders, Scoring, World, fits_nowhere},
+    simulation::{Simulation, Tie, is_prompt, scoring_for},
 };
 
 const LISTED_CANDIDATES: usize = 32;
 
-pub(super) fn scoring(setting: Option<additions::Scoring>) -> Scoring {
-    match setting.unwrap_or_default() {
-        additions::Scoring::LeastAllocated => Scoring::LeastAllocated,
-        additions::Scoring::MostAllocated => Scoring::MostAllocated,
-    }
-}
-
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Settings {
+pub(super) struct Settings<'a> {
+    landing: &'a additions::Landing,
     require: bool,
-    scoring: Scoring,
-    allow_pending: usize,
+    /// Whether the eviction is to be sent together with the earlier ones, so that their ties matter.
+    is_sent: bool,
     /// How many candidates a prediction names.
     listed: usize,
     /// Whether it names none if it cannot name them all.
     brief: bool,
 }
 
-impl Settings {
-    pub(super) fn of(profile: &Profile, brief: bool) -> Self {
-        let landing = &profile.additions.landing;
+impl<'a> Settings<'a> {
+    pub(super) fn of(profile: &'a Profile, brief: bool) -> Self {
+        let additions = &profile.additions;
         Self {
-            require: profile.additions.requires_landing(),
-            scoring: scoring(landing.scoring),
-            allow_pending: landing.allow_pending.unwrap_or(0),
+            landing: &additions.landing,
+            require: additions.requires_landing(),
+            is_sent: true,
             listed: LISTED_CANDIDATES,
             brief,
         }
@@ -47,11 +41,30 @@ impl Settings {
 
     /// For showing one prediction in full, whatever it is.
     pub(super) fn lenient(self) -> Self {
-        Self { require: false, listed: usize::MAX, ..self }
+        Self { require: false, is_sent: false, listed: usize::MAX, ..self }
+    }
+
+    /// For finding out whether the move could be made at all, in however many plans.
+    pub(super) fn rehearsing(self) -> Self {
+        Self { is_sent: false, listed: 0, ..self }
     }
 }
 
-/// Places the replacement of a pod that is leaving.
+/// What is expected of one replacement.
+struct Forecast<'a> {
+    /// `None` if it would stay Pending, or cannot be predicted.
+    nodes: Option<Contenders>,
+    tie: Option<Tie<'a>>,
+    verdict: Gate,
+}
+
+impl From<Gate> for Forecast<'_> {
+    fn from(verdict: Gate) -> Self {
+        Self { nodes: None, tie: None, verdict }
+    }
+}
+
+/// Places the replacement of a pod that is leaving, and the Pending pods that get its room.
 ///
 /// # Errors
 ///
@@ -60,27 +73,38 @@ pub(super) fn land<'a>(
     simulation: &mut Simulation<'a>,
     pod: PodView<'a>,
     want: Want<'_, 'a>,
-    settings: Settings,
+    settings: Settings<'_>,
 ) -> Result<Option<Landing>, Obstacle> {
     let cluster = simulation.placement().cluster;
     let is_replaced = pod.at.is_some() && !pod.terminal && !pod.state.terminating && pod.controller().is_some();
     if !is_replaced {
+        simulation.retry_behind(pod);
         return Ok(None);
     }
-    let (nodes, verdict) = match scheduler::predictable(cluster, pod) {
-        Ok(()) => judge(simulation, pod, want, settings),
-        Err(obstacle) => (None, Err(obstacle)),
+    let scoring = scoring_for(settings.landing, pod);
+    let Forecast { nodes, tie, verdict } = match (scheduler::predictable(cluster, pod), scoring) {
+        (Err(obstacle), _) => Err(obstacle).into(),
+        (Ok(()), None) => {
+            let message = format!(
+                "its landing is unknown: another scheduler places it, and landing.schedulers does not list {}",
+                pod.template.scheduler_name
+            );
+            Err(Obstacle::new(Cause::Unpredictable, message)).into()
+        }
+        (Ok(()), Some(scoring)) => Replacement { simulation, pod, want, settings, scoring }.forecast(),
     };
     let cares = !matches!(want, Want::Nothing);
     if settings.require && cares {
         verdict.clone()?;
     }
-    let (first, all) = nodes.map(|nodes| (Some(nodes.first), nodes.all)).unwrap_or_default();
-    match first {
-        Some(node) => simulation.arrive(pod, node),
-        None if cares => simulation.stay_pending(),
-        None => {}
+    match (&nodes, scoring) {
+        (Some(nodes), _) => simulation.arrive(pod, nodes.first, tie),
+        (None, Some(scoring)) if cares => simulation.stay_pending(pod, scoring),
+        (None, _) => {}
     }
+    simulation.retry_behind(pod);
+
+    let (first, all) = nodes.map(|nodes| (Some(nodes.first), nodes.all)).unwrap_or_default();
     let name = |node: NodeId| cluster.nodes[node].name.clone();
     let listed = if settings.brief && all.len() > settings.listed { 0 } else { settings.listed };
     Ok(cares.then(|| Landing {
@@ -91,91 +115,138 @@ pub(super) fn land<'a>(
     }))
 }
 
-/// The prediction for when the pod itself has gone, and other evicted pods have not.
-fn predict_once_gone<'a>(simulation: &mut Simulation<'a>, pod: PodView<'a>, scoring: Scoring) -> Prediction {
-    let checkpoint = simulation.checkpoint();
-    simulation.vanish(pod);
-    let prediction = simulation.predict(pod, World::StillTerminating, scoring);
-    simulation.rollback(checkpoint);
-    prediction
+struct Replacement<'r, 'a> {
+    simulation: &'r mut Simulation<'a>,
+    /// The pod that it replaces.
+    pod: PodView<'a>,
+    want: Want<'r, 'a>,
+    settings: Settings<'r>,
+    scoring: Scoring,
 }
 
-/// Every node that the replacement may get, and whether they will do.
-fn judge<'a>(
-    simulation: &mut Simulation<'a>,
-    pod: PodView<'a>,
-    want: Want<'_, 'a>,
-    settings: Settings,
-) -> (Option<Contenders>, Gate) {
-    let (cluster, scoring) = (simulation.placement().cluster, settings.scoring);
-    // These replacements are not scheduled before the old pod has gone.
-    let waits = is_daemon(&pod)
-        || pod.controller().is_some_and(|owner| owner.kind == "StatefulSet")
-        || scheduler::has_exclusive_claim(cluster, pod);
-    let mut early = if waits {
-        predict_once_gone(simulation, pod, scoring)
-    } else {
-        simulation.predict(pod, World::StillTerminating, scoring)
-    };
-    let (scheduler, placement) = simulation.scheduler();
-    if early.is_err() && scheduler.could_preempt(placement, pod) {
-        let message = "no node has room at once, so its replacement could preempt a pod of lower priority";
-        return (None, Err(Obstacle::new(Cause::WouldPreempt, message)));
-    } else if early.is_err() && !waits && matches!(want, Want::Anywhere) && !scheduler::stalls(cluster, pod) {
-        early = predict_once_gone(simulation, pod, scoring);
+impl<'a> Replacement<'_, 'a> {
+    /// Asks about the moment that the replacement is scheduled in: at once or, if it `waits`, when its own pod has gone.
+    fn when_scheduled<T>(&mut self, waits: bool, question: impl FnOnce(&mut Simulation<'a>, World) -> T) -> T {
+        if !waits {
+            return question(self.simulation, World::StillTerminating);
+        }
+        let checkpoint = self.simulation.checkpoint();
+        self.simulation.vanish(self.pod);
+        let answer = question(self.simulation, World::OwnPodGone);
+        self.simulation.rollback(checkpoint);
+        answer
     }
 
-    // It must do in both worlds, so the first objection is reason enough.
-    let mut checked = cluster.no_nodes();
-    if let Some(nodes) = early.as_ref().ok().filter(|_| settings.require) {
-        match helps(simulation, pod, want, nodes.first, &nodes.all) {
-            Ok(()) => checked.clone_from(&nodes.all),
-            Err(obstacle) => return (None, Err(obstacle)),
+    fn forecast(mut self) -> Forecast<'a> {
+        let Self { pod, scoring, settings, .. } = self;
+        let cluster = self.simulation.placement().cluster;
+        let ahead = self.simulation.retry_ahead_of(pod);
+        let is_migration = self.simulation.scheduler().0.is_migration(pod);
+        // These replacements are not scheduled before the old pod has gone.
+        let mut waits = !is_migration
+            && (is_daemon(&pod)
+                || pod.controller().is_some_and(|owner| owner.kind == "StatefulSet")
+                || scheduler::has_exclusive_claim(cluster, pod));
+        let predict = |simulation: &mut Simulation<'a>, world| simulation.predict(pod, world, scoring);
+        let mut early = self.when_scheduled(waits, predict);
+        if early.is_err() {
+            let (scheduler, placement) = self.simulation.scheduler();
+            if scheduler.could_preempt(placement, pod) {
+                let message = "no node has room at once, so its replacement could preempt a pod of lower priority";
+                return Err(Obstacle::new(Cause::WouldPreempt, message)).into();
+            }
+            if !waits && !is_migration && !scheduler::stalls(cluster, pod) {
+                waits = true;
+                early = self.when_scheduled(waits, predict);
+                // If only its own node would take it back, the lack of any other is the better reason to give.
+                if self.must_move()
+                    && early.as_ref().is_ok_and(|nodes| nodes.all.len() == 1 && Some(nodes.first) == pod.at)
+                {
+                    early = self.when_scheduled(false, predict);
+                }
+            }
         }
-    }
-    let late = simulation.predict(pod, World::Gone, scoring);
-    let (nodes, rejections) = match (early, late) {
-        (Ok(early), Ok(late)) => (Some(Contenders { all: early.all.or(&late.all), ..early }), None),
-        (Err(rejections), late) => (late.ok(), Some(rejections)),
-        (Ok(_), Err(rejections)) => (None, Some(rejections)),
-    };
-    let helps = nodes
-        .as_ref()
-        .map_or(Ok(()), |nodes| helps(simulation, pod, want, nodes.first, &checked.inverted().and(&nodes.all)));
-    match rejections {
-        None => (nodes, helps),
-        Some(_) if simulation.pending() < settings.allow_pending => (None, helps),
-        Some(rejections) => {
-            (None, Err(fits_nowhere(Cause::WouldBePending, "its replacement would fit no node", rejections)))
-        }
-    }
-}
 
-/// An objection to the likeliest node is given before one to any other.
-fn helps<'a>(
-    simulation: &mut Simulation<'a>,
-    pod: PodView<'a>,
-    want: Want<'_, 'a>,
-    likeliest: NodeId,
-    nodes: &NodeSet,
-) -> Gate {
-    let (Want::Elsewhere(objection) | Want::Balanced(objection)) = want else { return Ok(()) };
-    if nodes.is_empty() {
-        return Ok(());
-    }
-    keep_if(
-        pod.at.is_some_and(|own| nodes.contains(own)),
-        Cause::WouldReturn,
-        || "its replacement could land on the same node",
-    )?;
-    let (scheduler, placement) = simulation.scheduler();
-    let spreads = if matches!(want, Want::Balanced(_)) { scheduler.own_spreads(placement, pod) } else { Vec::new() };
-    for node in std::iter::once(likeliest).chain(nodes.iter()) {
-        let worsened = || spreads.iter().find_map(|spread| spread.worsened_by_move(pod.at?, node));
-        if let Some(why) = objection(placement, pod, node).or_else(worsened) {
-            let name = &placement.cluster.nodes[node].name;
-            return Err(Obstacle::new(Cause::WouldNotHelp, format!("its replacement could land on {name}, {why}")));
+        // It must do in both worlds, so the first objection is reason enough.
+        let mut checked = cluster.no_nodes();
+        if let Ok(nodes) = &early
+            && settings.require
+        {
+            if let Err(obstacle) = self.will_do(nodes.first, &nodes.all) {
+                return Err(obstacle).into();
+            }
+            checked.clone_from(&nodes.all);
+        }
+        let (nodes, rejections) = match (early, predict(self.simulation, World::Gone)) {
+            (Ok(early), Ok(late)) => (Some(Contenders { all: early.all.or(&late.all), ..early }), None),
+            (Err(rejections), late) => (late.ok(), Some(rejections)),
+            (Ok(_), Err(rejections)) => (None, Some(rejections)),
+        };
+        let verdict =
+            nodes.as_ref().map_or(Ok(()), |nodes| self.will_do(nodes.first, &checked.inverted().and(&nodes.all)));
+        match (nodes, rejections) {
+            (_, Some(_)) if self.simulation.pending() < settings.landing.allow_pending.unwrap_or(0) => verdict.into(),
+            (_, Some(rejections)) => {
+                let what = match ahead {
+                    Some(other) => format!(
+                        "{} is Pending and would take its room, so its replacement would fit no node",
+                        other.to_ref()
+                    ),
+                    None => "its replacement would fit no node".into(),
+                };
+                Err(fits_nowhere(Cause::WouldBePending, &what, rejections)).into()
+            }
+            (Some(nodes), None) if settings.is_sent => {
+                let is_late = waits || !is_prompt(pod);
+                let (tie, is_safe) =
+                    self.when_scheduled(waits, |simulation, _| simulation.assess_tie(pod, &nodes.all, is_late));
+                Forecast {
+                    nodes: Some(nodes),
+                    tie,
+                    verdict: if settings.require { verdict.and(is_safe) } else { verdict },
+                }
+            }
+            (nodes, None) => Forecast { nodes, tie: None, verdict },
         }
     }
-    Ok(())
+
+    fn must_move(&self) -> bool {
+        matches!(self.want, Want::Elsewhere(_) | Want::Balanced(_))
+    }
+
+    /// Passes if the replacement would run on each of `nodes`, and help there. An objection to the
+    /// likeliest node is given before one to any other.
+    fn will_do(&mut self, likeliest: NodeId, nodes: &NodeSet) -> Gate {
+        let (pod, must_move) = (self.pod, self.must_move());
+        if nodes.is_empty() {
+            return Ok(());
+        }
+        keep_if(
+            must_move && pod.at.is_some_and(|own| nodes.contains(own)),
+            Cause::WouldReturn,
+            || "its replacement could land on the same node",
+        )?;
+        let (scheduler, placement) = self.simulation.scheduler();
+        let refuse = |cause, node: NodeId, why: String| {
+            Err(Obstacle::new(
+                cause,
+                format!("its replacement could land on {}, {why}", placement.cluster.nodes[node].name),
+            ))
+        };
+        for (unfit, why) in scheduler.hazards(placement, pod) {
+            if let Some(node) = unfit.and(nodes).iter().next() {
+                return refuse(Cause::WouldNotRun, node, why);
+            }
+        }
+        let (Want::Elsewhere(objection) | Want::Balanced(objection)) = self.want else { return Ok(()) };
+        let spreads =
+            if matches!(self.want, Want::Balanced(_)) { scheduler.own_spreads(placement, pod) } else { Vec::new() };
+        for node in std::iter::once(likeliest).chain(nodes.iter()) {
+            let worsened = || spreads.iter().find_map(|spread| spread.worsened_by_move(pod.at?, node));
+            if let Some(why) = objection(placement, pod, node).or_else(worsened) {
+                return refuse(Cause::WouldNotHelp, node, why);
+            }
+        }
+        Ok(())
+    }
 }

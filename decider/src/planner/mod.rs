@@ -4,6 +4,7 @@
 //! eviction in flight or backing off, limits and safeguards, budgets, `nodeFit`, landing. A pod
 //! that passes is committed to the simulation. One that fails is recorded with the reason.
 
+mod groups;
 mod keeps;
 mod landing;
 #[cfg(test)]
@@ -18,14 +19,15 @@ use std::{cell::OnceCell, str::FromStr};
 pub(crate) use offer::{Offer, Verdict, Want};
 use reseat_proto::{
     Time,
-    v1::{Cause, Charge, Eviction, Landing, NodeFinding, Obstacle},
+    v1::{Cause, Charge, Eviction, Landing, Motive, NodeFinding, Obstacle, Resources},
 };
 pub(crate) use session::Session;
 
 use crate::{
     cluster::{Cluster, NodeId, NodeSet, Placement, PodView},
-    gates::{self, Candidate, Gate, NodeFit, Rules},
+    gates::{self, Candidate, Gate, NodeFit, Rules, Tally},
     policy::{Plugin, Profile},
+    scheduler::World,
 };
 
 pub(crate) struct Planner<'p, 'a> {
@@ -79,9 +81,36 @@ impl<'p, 'a> Planner<'p, 'a> {
         &self.selected
     }
 
-    /// Whether a pod is on one of [`Self::nodes`], and not evicted.
+    /// Whether a pod is on one of [`Self::nodes`], and is not on its way out.
     pub(crate) fn sees(&self, pod: PodView<'a>) -> bool {
-        pod.at.is_some_and(|node| self.ready.contains(node)) && !self.placement().is_evicted(pod)
+        pod.at.is_some_and(|node| self.ready.contains(node)) && !self.is_leaving(pod)
+    }
+
+    /// Upstream counts a terminating pod like any other. With landing, it is as good as gone.
+    fn is_leaving(&self, pod: PodView<'a>) -> bool {
+        self.placement().is_evicted(pod) || self.requires_landing() && pod.state.terminating
+    }
+
+    /// What the pods of a node request, but for those on their way out.
+    pub(crate) fn requested(&self, node: NodeId) -> Resources {
+        let mut requested = self.placement().requested[node].clone();
+        if self.requires_landing() {
+            requested.add(&self.placement().terminating[node], -1);
+        }
+        requested
+    }
+
+    /// The nodes that could take the pod's replacement and run it, once evicted pods have gone.
+    pub(crate) fn homes(&mut self, pod: PodView<'a>) -> NodeSet {
+        self.tentatively(|planner| {
+            planner.session.simulation.leave(pod);
+            let (scheduler, placement) = planner.session.simulation.scheduler();
+            let mut homes = scheduler.feasible(placement, pod, World::Gone);
+            for (unfit, _) in scheduler.hazards(placement, pod) {
+                homes.remove(&unfit);
+            }
+            homes
+        })
     }
 
     /// The pods that it sees, finished ones included, by namespace and name.
@@ -94,9 +123,9 @@ impl<'p, 'a> Planner<'p, 'a> {
         self.all_pods().filter(|pod| !pod.terminal)
     }
 
-    /// The pods of one node that have not finished, and are not evicted.
+    /// The pods of one node that have not finished, and are not on their way out.
     pub(crate) fn pods_on(&self, node: NodeId) -> Vec<PodView<'a>> {
-        self.cluster().pods_on(node).filter(|&pod| !pod.terminal && !self.placement().is_evicted(pod)).collect()
+        self.cluster().pods_on(node).filter(|&pod| !pod.terminal && !self.is_leaving(pod)).collect()
     }
 
     pub(crate) fn requires_landing(&self) -> bool {
@@ -196,24 +225,14 @@ impl<'p, 'a> Planner<'p, 'a> {
         Offer::by_node(offers).into_iter().for_each(|batch| self.offer_all(batch, want));
     }
 
-    /// Runs `attempt`, and takes back its evictions if it fails with a reason.
-    pub(crate) fn all_or_nothing(
-        &mut self,
-        attempt: impl FnOnce(&mut Self) -> Result<(), String>,
-    ) -> Result<(), String> {
-        let (checkpoint, before) = (self.session.simulation.checkpoint(), self.session.evictions.len());
-        let Err(reason) = attempt(self) else { return Ok(()) };
-        self.session.simulation.rollback(checkpoint);
-        for (pod, eviction) in self.session.evictions.split_off(before) {
-            self.session.keeps.add(pod, eviction.motive, Obstacle::new(Cause::AllOrNothing, &reason));
-        }
-        Err(reason)
+    fn ask_gates<T>(&self, pod: PodView<'a>, question: impl FnOnce(&Candidate<'_>) -> T) -> T {
+        self.ask_gates_with(self.session.simulation.tally(), pod, question)
     }
 
-    fn ask_gates<T>(&self, pod: PodView<'a>, question: impl FnOnce(&Candidate<'_>) -> T) -> T {
+    fn ask_gates_with<T>(&self, tally: &Tally, pod: PodView<'a>, question: impl FnOnce(&Candidate<'_>) -> T) -> T {
         let Session { policy, simulation, now, .. } = &*self.session;
         let rules = Rules { policy, profile: self.profile, plugin: self.plugin, now: *now, open: &self.open };
-        question(&Candidate::new(rules, &pod, &simulation.facts(pod), simulation.tally()))
+        question(&Candidate::new(rules, &pod, &simulation.facts(pod), tally))
     }
 
     fn protections(&self, pod: PodView<'a>) -> Gate {
@@ -229,8 +248,8 @@ impl<'p, 'a> Planner<'p, 'a> {
         if self.is_abandoned() {
             return Verdict::Kept(Cause::Paused);
         }
-        let Offer { pod, mut motive, reservation } = offer;
-        (motive.profile, motive.strategy) = (self.profile.name.clone(), self.plugin.name.into());
+        let Offer { pod, motive, reservation } = offer;
+        let motive = self.signed(motive);
         if let Some(warning) = gates::misread_opt_out(self.profile, &pod) {
             self.session.warn(warning);
         }
@@ -271,6 +290,10 @@ impl<'p, 'a> Planner<'p, 'a> {
                 verdict
             }
         }
+    }
+
+    fn signed(&self, motive: Motive) -> Motive {
+        Motive { profile: self.profile.name.clone(), strategy: self.plugin.name.into(), ..motive }
     }
 
     /// What the eviction counts as, if the safeguards allow it.

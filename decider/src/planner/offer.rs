@@ -11,6 +11,7 @@ use crate::{
 };
 
 /// A pod, and the rule that it breaks.
+#[derive(Clone)]
 pub(crate) struct Offer<'a> {
     pub(crate) pod: PodView<'a>,
     pub(super) motive: Motive,

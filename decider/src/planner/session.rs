@@ -2,13 +2,14 @@
 
 use std::{
     cell::{OnceCell, RefCell},
+    collections::BTreeMap,
     time::Instant,
 };
 
 use foldhash::HashSet;
 use reseat_proto::{
     Time,
-    v1::{Cause, Eviction, Landing, NodeFinding, Obstacle, Plan, Proposal},
+    v1::{Cause, Eviction, Kind, Landing, NodeFinding, Obstacle, Plan, Proposal},
 };
 
 use super::{Offer, Planner, Want, keeps::Keeps, landing};
@@ -86,7 +87,7 @@ impl<'a> Session<'a> {
             }
         }
         if session.predicts {
-            session.simulation.schedule_queue(landing::scoring(policy.additions.landing.scoring), observer);
+            session.simulation.schedule_queue(&policy.additions.landing, observer);
         }
         Ok(session)
     }
@@ -158,7 +159,8 @@ impl<'a> Session<'a> {
             match cluster.pod(&wanted.namespace, &wanted.name).filter(|pod| *pod.uid == wanted.uid) {
                 Some(pod) => {
                     // Where another scheduler's pod lands is that scheduler's business.
-                    let want = if pod.template.scheduler_name.is_empty() { Want::Anywhere } else { Want::Nothing };
+                    let is_predicted = profile.additions.landing.scoring_of(&pod.template.scheduler_name).is_some();
+                    let want = if is_predicted { Want::Anywhere } else { Want::Nothing };
                     planner.offer(Offer::new(pod, "Proposed", "proposed by the caller".into()), want);
                 }
                 None => planner.session.keeps.add_unknown(wanted.clone()),
@@ -173,7 +175,28 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub(crate) fn into_plan(self) -> Plan {
+    /// A Job counts each evicted pod as a failure, and fails past its `backoffLimit`.
+    fn warn_of_failing_jobs(&mut self) {
+        let mut lost = BTreeMap::new();
+        for (pod, _) in self.evictions.iter().filter(|(pod, _)| !pod.terminal) {
+            if let Some(owner) = pod.pod.controller().filter(|owner| owner.kind == "Job")
+                && let Some(job) = self.cluster.controller(Kind::Job, &pod.namespace, &owner.name)
+                && let Some(survived) = job.evictions_survived
+            {
+                lost.entry((&job.namespace, &job.name)).or_insert((0, survived)).0 += 1;
+            }
+        }
+        for ((namespace, name), (pods, survived)) in lost {
+            if pods > survived {
+                self.warn(format!("Job {namespace}/{name} would fail: it survives {survived} more eviction(s), and this plan makes {pods}"));
+            }
+        }
+    }
+
+    pub(crate) fn into_plan(mut self) -> Plan {
+        if self.context.detailed {
+            self.warn_of_failing_jobs();
+        }
         let evicted: HashSet<PodId> =
             self.evictions.iter().filter(|(_, eviction)| !eviction.dry_run).map(|(pod, _)| pod.id).collect();
         let needed = self.policy.needs(self.context.detailed).kinds;

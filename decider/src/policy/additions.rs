@@ -1,6 +1,6 @@
 //! The policy's `reseat:` key. The comments here show in editors.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use reseat_proto::v1::Diagnostic;
 use schemars::JsonSchema;
@@ -24,6 +24,8 @@ pub(crate) struct Additions {
     pub(crate) max_unavailable_per_workload: Option<CountOrPercent>,
     /// Never evict a workload's only ready pod.
     pub(crate) keep_last_ready_replica: Option<bool>,
+    /// Evict a running Job's pod only for being old, stuck, failed or unhealthy.
+    pub(crate) let_jobs_finish: Option<bool>,
     /// Leave pods alone until they have been Ready this long.
     pub(crate) settle: Option<Span>,
     /// How long a strategy stays off a workload after a move that did not help.
@@ -52,7 +54,7 @@ pub(crate) struct Additions {
     pub(crate) dry_run: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Landing {
     /// Evict only where the replacement is predicted to do what the strategy wants.
@@ -61,6 +63,20 @@ pub(crate) struct Landing {
     pub(crate) scoring: Option<Scoring>,
     /// How many replacements may be left waiting for an autoscaler.
     pub(crate) allow_pending: Option<usize>,
+    /// Other schedulers that work like kube-scheduler, by `schedulerName`, each with its scoring.
+    pub(crate) schedulers: BTreeMap<String, Scoring>,
+}
+
+impl Landing {
+    /// How the scheduler of this name scores resources; `None` if it is not known to work like kube-scheduler.
+    pub(crate) fn scoring_of(&self, scheduler: &str) -> Option<Scoring> {
+        match scheduler {
+            "" => Some(self.scoring.unwrap_or_default()),
+            _ if self.schedulers.contains_key(scheduler) => self.schedulers.get(scheduler).copied(),
+            "gke.io/optimize-utilization-scheduler" => Some(Scoring::MostAllocated),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
@@ -151,9 +167,11 @@ impl Additions {
                 require: self.landing.require.or(top.landing.require),
                 scoring: self.landing.scoring.or(top.landing.scoring),
                 allow_pending: self.landing.allow_pending.or(top.landing.allow_pending),
+                schedulers: top.landing.schedulers.clone().into_iter().chain(self.landing.schedulers).collect(),
             },
             max_unavailable_per_workload: self.max_unavailable_per_workload.or(top.max_unavailable_per_workload),
             keep_last_ready_replica: self.keep_last_ready_replica.or(top.keep_last_ready_replica),
+            let_jobs_finish: self.let_jobs_finish.or(top.let_jobs_finish),
             settle: self.settle.or(top.settle),
             cooldown: self.cooldown.or(top.cooldown),
             pause_without_budget: self.pause_without_budget.or(top.pause_without_budget),
@@ -166,6 +184,11 @@ impl Additions {
 
     pub(crate) fn requires_landing(&self) -> bool {
         self.landing.require == Some(true)
+    }
+
+    /// Whether any key rests on a replacement coming, so that owners are read.
+    pub(crate) fn counts_on_replacements(&self) -> bool {
+        self.requires_landing() || self.max_unavailable_per_workload.is_some()
     }
 }
 

@@ -25,7 +25,7 @@ use std::{
 
 pub use needs::{Conduct, Needs, Prometheus};
 pub(crate) use place::Place;
-pub(crate) use plugin::{Arguments, PROPOSED, Plugin, Point, Providers};
+pub(crate) use plugin::{Arguments, Concern, PROPOSED, Plugin, Point, Providers};
 pub(crate) use profile::{Profile, Step};
 use reseat_proto::v1::{Diagnostic, Node};
 pub(crate) use schema::schema;

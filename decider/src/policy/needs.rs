@@ -11,8 +11,15 @@ use super::{
 };
 
 /// The kinds that landing reads beside pods and nodes.
-const FOR_LANDING: [Kind; 5] =
-    [Kind::Namespace, Kind::PersistentVolumeClaim, Kind::PersistentVolume, Kind::CsiNode, Kind::VolumeAttachment];
+const FOR_LANDING: [Kind; 6] = [
+    Kind::Namespace,
+    Kind::PersistentVolumeClaim,
+    Kind::PersistentVolume,
+    Kind::CsiNode,
+    Kind::VolumeAttachment,
+    Kind::StorageClass,
+];
+const OWNERS: [Kind; 4] = [Kind::ReplicaSet, Kind::Deployment, Kind::StatefulSet, Kind::Job];
 
 /// What must be read from a cluster to plan for it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -20,12 +27,15 @@ const FOR_LANDING: [Kind; 5] =
 pub struct Needs {
     /// Kinds that the policy's rules read.
     pub kinds: BTreeSet<Kind>,
-    /// Kinds that only predictions read. Without them, pods that depend on one are kept.
+    /// Kinds that a plan can do without. It then goes by the pods where it would read their owners, and
+    /// keeps a pod whose volumes it cannot follow.
     pub optional_kinds: BTreeSet<Kind>,
     /// Prometheus queries.
     pub queries: BTreeSet<String>,
     /// Whether a change to the labels of a node or a pod calls for a new plan.
     pub labels: bool,
+    /// Whether plans read the API server's version.
+    pub version: bool,
 }
 
 impl Needs {
@@ -35,6 +45,7 @@ impl Needs {
         self.optional_kinds.extend(other.optional_kinds);
         self.queries.extend(other.queries);
         self.labels |= other.labels;
+        self.version |= other.version;
     }
 }
 
@@ -83,6 +94,10 @@ impl Policy {
             needs.kinds.extend(evictor.claims.iter().flatten().map(|_| Kind::PersistentVolumeClaim));
             if detailed || profile.additions.requires_landing() {
                 needs.optional_kinds.extend(FOR_LANDING);
+                needs.version = true;
+            }
+            if detailed || profile.additions.counts_on_replacements() {
+                needs.optional_kinds.extend(OWNERS);
             }
             profile.steps.iter().for_each(|step| step.arguments.needs(&mut needs));
         }

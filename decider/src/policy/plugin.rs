@@ -4,7 +4,7 @@
 
 use std::{any::Any, fmt::Debug, sync::Arc};
 
-use reseat_proto::{Pod, v1::Diagnostic};
+use reseat_proto::{Pod, Time, v1::Diagnostic};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 
@@ -27,6 +27,11 @@ pub(crate) trait Arguments: Any + Debug + Send + Sync {
     /// Whether its namespaces and labels cover the pod. An actuator asks again before it evicts.
     fn selects(&self, pod: &Pod) -> bool;
 
+    /// For a plugin about pod health: whether the pod's own state is reason enough for it to want the pod gone.
+    fn condemns(&self, _pod: &Pod, _now: Time) -> bool {
+        false
+    }
+
     /// Adds what it reads beside nodes, pods and budgets.
     fn needs(&self, _needs: &mut Needs) {}
 }
@@ -47,14 +52,26 @@ impl Point {
     }
 }
 
+/// What a plugin finds fault with. That decides which safeguards hold it back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Concern {
+    /// The pod would be better placed on another node.
+    Placement,
+    /// The pod breaks a taint or an affinity rule, which may be the very thing that makes it unready.
+    NodeRule,
+    /// The pod itself is old, stuck, failed or unhealthy.
+    PodHealth,
+    /// Only the caller knows.
+    Unknown,
+}
+
 type Loaded = Result<Arc<dyn Arguments>, Diagnostic>;
 
 #[derive(Debug)]
 pub(crate) struct Plugin {
     pub(crate) name: &'static str,
     pub(crate) point: Point,
-    /// Whether `settle` applies. It does not to plugins that look for old or unhealthy pods.
-    pub(crate) waits_to_settle: bool,
+    pub(crate) concern: Concern,
     /// Upstream skips a cycle with fewer than two nodes, so its plugins do too.
     pub(crate) needs_two_nodes: bool,
     pub(crate) load: fn(&Place<'_>, Providers) -> Loaded,
@@ -71,15 +88,15 @@ impl Plugin {
         Self {
             name,
             point,
-            waits_to_settle: true,
+            concern: Concern::Placement,
             needs_two_nodes: true,
             load,
             schema: SchemaGenerator::subschema_for::<S>,
         }
     }
 
-    pub(crate) const fn even_if_unsettled(self) -> Self {
-        Self { waits_to_settle: false, ..self }
+    pub(crate) const fn about(self, concern: Concern) -> Self {
+        Self { concern, ..self }
     }
 
     pub(crate) const fn even_on_one_node(self) -> Self {
@@ -91,7 +108,7 @@ impl Plugin {
 pub(crate) static PROPOSED: Plugin = Plugin {
     name: "Proposed",
     point: Point::Deschedule,
-    waits_to_settle: true,
+    concern: Concern::Unknown,
     needs_two_nodes: false,
     load: |place, _| Err(place.error("this is not a plugin")),
     schema: SchemaGenerator::subschema_for::<()>,

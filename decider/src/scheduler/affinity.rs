@@ -29,11 +29,16 @@ fn terms_of(template: &Template) -> impl Iterator<Item = (&PodAffinityTerm, Effe
 }
 
 /// Whether a replacement that the old pod repels may stay Pending for minutes after that has gone.
-/// The scheduler retries it promptly only if the deleted pod matches all of its anti-affinity terms.
+/// The scheduler retries it promptly only if the deleted pod matches all of its anti-affinity terms,
+/// and it does not look up a namespace's labels for that.
 pub(crate) fn stalls<'a>(cluster: &Cluster<'a>, pod: PodView<'a>) -> bool {
-    let forbidding = terms_of(&pod.pod.template).filter(|(_, effect)| *effect == Effect::Forbids);
-    let matches: Vec<_> = forbidding.map(|(term, _)| cluster.matcher(term, pod).matches(pod)).collect();
-    matches.contains(&true) && matches.contains(&false)
+    let repels_itself = |term: &'a PodAffinityTerm| cluster.matcher(term, pod).matches(pod);
+    let terms = || terms_with(pod, Effect::Forbids);
+    terms().any(repels_itself) && terms().any(|term| !repels_itself(term) || term.namespace_selector.is_some())
+}
+
+fn terms_with(pod: PodView<'_>, wanted: Effect) -> impl Iterator<Item = &PodAffinityTerm> {
+    terms_of(&pod.pod.template).filter(move |(_, effect)| *effect == wanted).map(|(term, _)| term)
 }
 
 struct HeldTerm<'a> {
@@ -106,6 +111,24 @@ impl<'a> Scheduler<'a> {
         counted.collect()
     }
 
+    /// For each of the pod's required affinity terms, counts the pods that match all of them.
+    pub(super) fn partners(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<CounterId> {
+        let required: Vec<_> = terms_with(pod, Effect::Requires).collect();
+        required.iter().map(|term| self.matching(placement, pod, &required, &term.topology_key)).collect()
+    }
+
+    /// Counts the pods that a required anti-affinity keeps it apart from, each with the filter's name.
+    pub(super) fn foes(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<(&'static str, CounterId)> {
+        let mut foes = Vec::new();
+        for term in terms_with(pod, Effect::Forbids) {
+            foes.push(("pod anti-affinity", self.matching(placement, pod, &[term], &term.topology_key)));
+        }
+        for (counter, _) in self.about(placement, pod).into_iter().filter(|(_, effect)| *effect == Effect::Forbids) {
+            foes.push(("other pods' anti-affinity", counter));
+        }
+        foes
+    }
+
     pub(super) fn filter_by_affinity(
         &mut self,
         placement: &Placement<'a>,
@@ -113,15 +136,10 @@ impl<'a> Scheduler<'a> {
         world: World,
         results: &mut FilterResults,
     ) {
-        let cluster = placement.cluster;
-        let with =
-            |wanted| terms_of(&pod.pod.template).filter(move |(_, effect)| *effect == wanted).map(|(term, _)| term);
-        let required: Vec<_> = with(Effect::Requires).collect();
-        let counters: Vec<_> =
-            required.iter().map(|term| self.matching(placement, pod, &required, &term.topology_key)).collect();
+        let (cluster, counters) = (placement.cluster, self.partners(placement, pod));
         // The first pod of a group that wants to be together may go anywhere.
         let is_first = counters.iter().all(|&counter| self.counts[counter].total.of(world.roles()) == 0)
-            && required.iter().all(|term| cluster.matcher(term, pod).matches(pod));
+            && terms_with(pod, Effect::Requires).all(|term| cluster.matcher(term, pod).matches(pod));
         for counter in counters {
             let near = if is_first {
                 self.counts[counter].topology.labelled.clone()
@@ -130,12 +148,8 @@ impl<'a> Scheduler<'a> {
             };
             results.keep("pod affinity", &near);
         }
-        for term in with(Effect::Forbids) {
-            let counter = self.matching(placement, pod, &[term], &term.topology_key);
-            results.keep("pod anti-affinity", &self.occupied(placement, counter, world).inverted());
-        }
-        for (counter, _) in self.about(placement, pod).into_iter().filter(|(_, effect)| *effect == Effect::Forbids) {
-            results.keep("other pods' anti-affinity", &self.occupied(placement, counter, world).inverted());
+        for (filter, counter) in self.foes(placement, pod) {
+            results.keep(filter, &self.occupied(placement, counter, world).inverted());
         }
     }
 

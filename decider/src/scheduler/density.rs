@@ -111,14 +111,14 @@ mod tests {
             let snapshot = testing::cluster(nodes).snapshot();
             let cluster = Cluster::new(&snapshot).unwrap();
             let mut placement = Placement::new(&cluster);
-            let mut scheduler = Scheduler::new(&placement);
+            let mut scheduler = Scheduler::new(&placement, true);
             let roles = World::Gone.roles();
 
             for (pod, to, by_zone, stride) in moves {
                 let pod = cluster.pods[pod];
                 let is_moved = placement.is_evicted(pod);
                 placement.set_evicted(pod, !is_moved);
-                placement.set_arrival(pod, (!is_moved).then_some(NodeId::new(to)));
+                placement.set_arrival(pod, (!is_moved).then_some((NodeId::new(to), Role::Arrived)));
                 let key = if by_zone { testing::ZONE } else { testing::HOST };
                 let scope = cluster.no_nodes().with((0..NODES).step_by(stride).map(NodeId::new)).inverted();
                 let id = scheduler.counts.count(&placement, Set::Holding(0), None, |_| cluster.pods.iter().copied());

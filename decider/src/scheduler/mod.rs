@@ -6,24 +6,31 @@
 //! made for one [`World`].
 
 mod affinity;
+mod attachments;
 mod density;
 mod filter_results;
 mod filters;
+mod hazards;
+mod images;
+mod rivals;
 mod room;
 mod sample;
 mod scores;
 mod spread;
+#[cfg(test)]
+mod tests;
 mod totals;
 mod volumes;
 
 pub(crate) use affinity::stalls;
 pub(crate) use filter_results::{FilterResults, fits_nowhere, shortage};
 use reseat_proto::v1::{Cause, HostPort, InlineDisk, Obstacle, Rejection};
+pub(crate) use rivals::{Clash, Prospects};
 pub(crate) use scores::Contenders;
-pub(crate) use volumes::has_exclusive_claim;
+pub(crate) use volumes::{ClaimState, claim_state, has_exclusive_claim};
 
 use self::totals::Totals;
-use crate::cluster::{Cluster, Matcher, NamespaceId, Placement, PodView, Role, TopologyCounts};
+use crate::cluster::{Cluster, Matcher, NamespaceId, NodeId, NodeSet, Placement, PodView, Role, TopologyCounts};
 
 /// Whether the scheduler prefers empty nodes or full ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -37,17 +44,41 @@ pub(crate) enum Scoring {
 pub(crate) enum World {
     /// They are still terminating.
     StillTerminating,
-    /// They are gone.
+    /// The same, but this replacement comes only once its own pod has gone. Pending pods have been retried by then.
+    OwnPodGone,
+    /// They are gone, as are the pods that were terminating before.
     Gone,
+    /// They are still terminating, and the replacements whose node is not certain have not come.
+    Certain,
 }
 
 impl World {
+    const ALL: [Self; 4] = [Self::StillTerminating, Self::OwnPodGone, Self::Gone, Self::Certain];
+
     /// The pods that hold room, ports and affinity in it.
     fn roles(self) -> &'static [Role] {
+        use Role::{Arrived, Late, Leaving, Live, Retried, Terminating, Tied};
         match self {
-            Self::StillTerminating => &[Role::Live, Role::Terminating, Role::Arrived, Role::Leaving],
-            Self::Gone => &[Role::Live, Role::Terminating, Role::Arrived],
+            Self::StillTerminating => &[Live, Terminating, Leaving, Arrived, Tied, Late],
+            Self::OwnPodGone => &[Live, Terminating, Leaving, Arrived, Tied, Late, Retried],
+            Self::Gone => &[Live, Arrived, Tied, Late, Retried],
+            Self::Certain => &[Live, Terminating, Leaving, Arrived, Retried],
         }
+    }
+
+    /// The pods that topology spread counts in it, which terminating ones never are.
+    fn spread_roles(self) -> &'static [Role] {
+        use Role::{Arrived, Late, Live, Retried, Tied};
+        match self {
+            Self::StillTerminating => &[Live, Arrived, Tied, Late],
+            Self::OwnPodGone | Self::Gone => &[Live, Arrived, Tied, Late, Retried],
+            Self::Certain => &[Live, Arrived, Retried],
+        }
+    }
+
+    /// The worlds in which a pod in this role holds room.
+    fn with(role: Role) -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(move |world| world.roles().contains(&role))
     }
 }
 
@@ -76,12 +107,16 @@ pub(crate) struct Scheduler<'a> {
     terms: affinity::Terms<'a>,
     hosts: filters::Hosts<'a>,
     siblings: spread::Siblings<'a>,
-    attached: volumes::Attached<'a>,
+    attached: attachments::Attached<'a>,
+    images: images::Images,
+    hazards: hazards::Hazards<'a>,
+    /// Whether `request-evict-only` pods are moved by a live migration.
+    migrates: bool,
     orders: sample::Orders,
 }
 
 impl<'a> Scheduler<'a> {
-    pub(crate) fn new(placement: &Placement<'a>) -> Self {
+    pub(crate) fn new(placement: &Placement<'a>, migrates: bool) -> Self {
         let cluster = placement.cluster;
         Self {
             counts: TopologyCounts::default(),
@@ -90,7 +125,10 @@ impl<'a> Scheduler<'a> {
             terms: affinity::Terms::new(cluster),
             hosts: filters::Hosts::new(cluster),
             siblings: spread::Siblings::default(),
-            attached: volumes::Attached::new(placement),
+            attached: attachments::Attached::new(placement),
+            images: images::Images::default(),
+            hazards: hazards::Hazards::new(cluster),
+            migrates,
             orders: sample::Orders::new(&cluster.nodes),
         }
     }
@@ -109,20 +147,35 @@ impl<'a> Scheduler<'a> {
             results.reject_for_room(|node| self.room.shortage(pod, node, world));
             return Err(results.rejections);
         }
-        let totals = Totals::new(&fit.scores, &feasible);
+        let totals = fit.scores.iter().map(|scores| Totals::new(scores, &feasible)).collect();
         Ok(self.contenders(placement, pod, world, &feasible, totals))
+    }
+
+    /// The nodes that pass every filter.
+    pub(crate) fn feasible(&mut self, placement: &Placement<'a>, pod: PodView<'a>, world: World) -> NodeSet {
+        self.filter(placement, pod, world).nodes.and(self.room.fitting(placement, pod, world))
+    }
+
+    /// Whether the pod's eviction starts a live migration. The old pod then runs until the new one does.
+    pub(crate) fn is_migration(&self, pod: PodView<'_>) -> bool {
+        self.migrates && pod.is_request_evict_only()
+    }
+
+    /// Whether the pod fits this one node's resources.
+    pub(crate) fn has_room(&mut self, placement: &Placement<'a>, pod: PodView<'a>, node: NodeId, world: World) -> bool {
+        self.room.catch_up(placement);
+        self.room.shortage(pod, node, world).is_none()
     }
 }
 
 /// Passes if the model covers everything that decides where this pod goes.
-pub(crate) fn predictable(cluster: &Cluster<'_>, pod: PodView<'_>) -> Result<(), Obstacle> {
+pub(crate) fn predictable<'a>(cluster: &Cluster<'a>, pod: PodView<'a>) -> Result<(), Obstacle> {
     volumes::predictable(cluster, pod)?;
+    attachments::predictable(cluster, pod)?;
     let template = &pod.template;
     let mut terms =
         template.pod_affinity.iter().chain(&template.pod_anti_affinity).flat_map(|affinity| &affinity.required);
-    let why = if !template.scheduler_name.is_empty() {
-        "another scheduler places it"
-    } else if template.resource_claims {
+    let why = if template.resource_claims {
         "it has resource claims"
     } else if terms.any(|term| cluster.lacks_namespaces_for(term)) {
         "its affinity selects namespaces that could not be read"

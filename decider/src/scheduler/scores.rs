@@ -1,5 +1,5 @@
 //! Scales each of the scheduler's scores to 0–100, sums them with the default weights, and says
-//! which nodes can win. ImageLocality is left out.
+//! which nodes can win.
 //!
 //! A score is scaled over the nodes that are scored. In a sample that lacks a score's extremes its
 //! small differences count for more, so there each node has a least and a most that it may total.
@@ -77,34 +77,44 @@ pub(crate) struct Contenders {
 }
 
 impl<'a> Scheduler<'a> {
-    /// `totals` has each node's resource scores.
+    /// `alternatives` has each node's resource scores, by each formula that the scheduler may have.
     pub(super) fn contenders(
         &mut self,
         placement: &Placement<'a>,
         pod: PodView<'a>,
         world: World,
         feasible: &NodeSet,
-        mut totals: Totals,
+        alternatives: Vec<Totals>,
     ) -> Contenders {
         let eligibility = placement.cluster.eligibility(&pod.pod.node_rules);
         let raws = [
             (Plugin::Taints, eligibility.aversion.clone().within(feasible)),
             (Plugin::NodeAffinity, eligibility.preference.clone().within(feasible)),
-            (Plugin::Spread, self.spread_scores(placement, pod, feasible)),
+            (Plugin::Spread, self.spread_scores(placement, pod, world, feasible)),
             (Plugin::PodAffinity, self.affinity_scores(placement, pod, world, feasible)),
         ];
         let scores: Vec<_> = raws.into_iter().filter_map(|(plugin, raws)| Score::new(plugin, raws)).collect();
-        for Score { plugin, raws, range } in &scores {
-            // Only differences matter, so the nodes with the least raw score keep their totals.
-            let base = plugin.points(range.0, *range);
-            raws.iter().for_each(|(raw, nodes)| totals.raise(nodes, plugin.points(raw, *range) - base));
-        }
-
-        let top = totals.top();
-        let first = totals.first_with(top).unwrap_or_default();
+        let images = self.images.scores(placement.cluster, pod).within(feasible);
         let samples = self.orders.samples(feasible);
-        let bar = samples.map_or(top, |samples| allow_for_sampling(&samples, &scores, &mut totals));
-        Contenders { first, all: totals.reaching(bar).with([first]) }
+        let (mut first, mut all) = (None, placement.cluster.no_nodes());
+        for mut totals in alternatives {
+            for (points, nodes) in images.iter() {
+                totals.raise(nodes, points);
+            }
+            for Score { plugin, raws, range } in &scores {
+                // Only differences matter, so the nodes with the least raw score keep their totals.
+                let base = plugin.points(range.0, *range);
+                for (raw, nodes) in raws.iter() {
+                    totals.raise(nodes, plugin.points(raw, *range) - base);
+                }
+            }
+            let top = totals.top();
+            first = first.or(totals.first_with(top));
+            let bar = samples.as_ref().map_or(top, |samples| allow_for_sampling(samples, &scores, &mut totals));
+            all.add(&totals.reaching(bar));
+        }
+        let first = first.unwrap_or_default();
+        Contenders { first, all: all.with([first]) }
     }
 }
 

@@ -5,14 +5,14 @@ use std::{cell::OnceCell, rc::Rc};
 use foldhash::HashMap;
 use reseat_proto::v1::SpreadConstraint;
 
-use super::{FilterResults, Scheduler, Set};
-use crate::cluster::{Cluster, Matcher, NamespaceId, NodeId, NodeSet, NodeValues, Placement, PodView, Role, Topology};
+use super::{FilterResults, Scheduler, Set, World};
+use crate::cluster::{
+    Cluster, CounterId, Matcher, NamespaceId, NodeId, NodeSet, NodeValues, Placement, PodView, Topology,
+};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The soft constraints that a pod without any gets, as key and `maxSkew`.
 const DEFAULTS: [(&str, i64); 2] = [(HOSTNAME, 3), ("topology.kubernetes.io/zone", 5)];
-/// The pods that spreading counts, once the plan is carried out.
-const LASTING: &[Role] = &[Role::Live, Role::Arrived];
 /// Scores are summed in fixed point.
 const ONE: i64 = 1 << 24;
 
@@ -88,13 +88,19 @@ impl Spread<'_> {
 
 impl<'a> Scheduler<'a> {
     /// The pod's hard or its soft constraints. Only nodes with all of their keys count.
-    fn spreads(&mut self, placement: &Placement<'a>, pod: PodView<'a>, hard: bool) -> (NodeSet, Vec<Spread<'a>>) {
+    fn spreads(
+        &mut self,
+        placement: &Placement<'a>,
+        pod: PodView<'a>,
+        world: World,
+        hard: bool,
+    ) -> (NodeSet, Vec<Spread<'a>>) {
         let (cluster, all) = (placement.cluster, &pod.pod.template.spread_constraints);
         let constraints = all.iter().filter(|one| (one.when_unsatisfiable == "ScheduleAnyway") != hard);
         let keyed = constraints
             .clone()
             .fold(cluster.no_nodes().inverted(), |nodes, one| nodes.and(&cluster.topology(&one.topology_key).labelled));
-        let spreads = constraints.map(|constraint| self.spread(placement, pod, constraint, &keyed)).collect();
+        let spreads = constraints.map(|constraint| self.spread(placement, pod, world, constraint, &keyed)).collect();
         (keyed, spreads)
     }
 
@@ -102,15 +108,14 @@ impl<'a> Scheduler<'a> {
         &mut self,
         placement: &Placement<'a>,
         pod: PodView<'a>,
+        world: World,
         constraint: &'a SpreadConstraint,
         keyed: &NodeSet,
     ) -> Spread<'a> {
         let (cluster, key, matcher) =
             (placement.cluster, &*constraint.topology_key, Matcher::spreading(constraint, pod));
         let counted = cluster.eligibility(&pod.pod.node_rules).counted_by(constraint, keyed.clone());
-        let pods = (!matcher.is_empty()).then(|| {
-            self.counts.count(placement, Set::Matching(vec![matcher.clone()]), None, |_| cluster.select(&matcher))
-        });
+        let pods = self.count_matching(placement, &matcher);
         let topology = cluster.topology(key);
         Spread {
             key,
@@ -118,7 +123,7 @@ impl<'a> Scheduler<'a> {
             min_domains: constraint.min_domains.try_into().unwrap_or(0),
             counts: pods.map_or_else(
                 || NodeValues::flat(&topology.labelled),
-                |pods| self.density_on(placement, pods, LASTING, key, &counted),
+                |pods| self.density_on(placement, pods, world.spread_roles(), key, &counted),
             ),
             topology,
             counted,
@@ -127,7 +132,7 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    fn default_spreads(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<Spread<'a>> {
+    fn default_spreads(&mut self, placement: &Placement<'a>, pod: PodView<'a>, world: World) -> Vec<Spread<'a>> {
         let cluster = placement.cluster;
         let Some(controller @ (space, kind, name)) = Siblings::key(pod) else { return Vec::new() };
         let counted = &cluster.eligibility(&pod.pod.node_rules).selected;
@@ -140,7 +145,7 @@ impl<'a> Scheduler<'a> {
             min_domains: 0,
             topology: cluster.topology(key),
             counted: counted.clone(),
-            counts: self.density_on(placement, pods, LASTING, key, counted),
+            counts: self.density_on(placement, pods, world.spread_roles(), key, counted),
             counts_itself: true,
             extremes: OnceCell::new(),
         });
@@ -148,16 +153,41 @@ impl<'a> Scheduler<'a> {
     }
 
     pub(crate) fn own_spreads(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<Spread<'a>> {
-        [true, false].into_iter().flat_map(|hard| self.spreads(placement, pod, hard).1).collect()
+        [true, false].into_iter().flat_map(|hard| self.spreads(placement, pod, World::Gone, hard).1).collect()
+    }
+
+    /// For each of the pod's hard constraints, its topology key and the pods that it counts, by node.
+    pub(super) fn spread_among(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<(&'a str, CounterId)> {
+        let mut counters = Vec::new();
+        for constraint in
+            pod.pod.template.spread_constraints.iter().filter(|one| one.when_unsatisfiable != "ScheduleAnyway")
+        {
+            if let Some(counter) = self.count_matching(placement, &Matcher::spreading(constraint, pod)) {
+                counters.push((constraint.topology_key.as_str(), counter));
+            }
+        }
+        counters
+    }
+
+    /// By node. The scheduler takes an empty selector to match nothing.
+    fn count_matching(&mut self, placement: &Placement<'a>, matcher: &Matcher<'a>) -> Option<CounterId> {
+        if matcher.is_empty() {
+            return None;
+        }
+        Some(
+            self.counts
+                .count(placement, Set::Matching(vec![matcher.clone()]), None, |_| placement.cluster.select(matcher)),
+        )
     }
 
     pub(super) fn filter_by_spread(
         &mut self,
         placement: &Placement<'a>,
         pod: PodView<'a>,
+        world: World,
         results: &mut FilterResults,
     ) {
-        let (mut open, spreads) = self.spreads(placement, pod, true);
+        let (mut open, spreads) = self.spreads(placement, pod, world, true);
         spreads.iter().flat_map(Spread::full).for_each(|nodes| open.remove(nodes));
         results.keep("topology spread", &open);
     }
@@ -168,11 +198,12 @@ impl<'a> Scheduler<'a> {
         &mut self,
         placement: &Placement<'a>,
         pod: PodView<'a>,
+        world: World,
         feasible: &NodeSet,
     ) -> NodeValues {
         let (keyed, spreads) = match pod.template.spread_constraints.is_empty() {
-            true => (feasible.clone(), self.default_spreads(placement, pod)),
-            false => self.spreads(placement, pod, false),
+            true => (feasible.clone(), self.default_spreads(placement, pod, world)),
+            false => self.spreads(placement, pod, world, false),
         };
         if spreads.is_empty() {
             return NodeValues::default();

@@ -1,12 +1,60 @@
-//! Volumes: which nodes can reach a pod's, and attach one more.
+//! Volumes: whether a pod's claims are bound, and which nodes can reach what they are bound to.
 
-use foldhash::HashMap;
-use reseat_proto::v1::{Cause, Obstacle, Volume};
+use reseat_proto::v1::{Cause, EphemeralVolume, Kind, Obstacle, StorageClass, Volume};
 
-use super::{FilterResults, World};
-use crate::cluster::{Change, Cluster, NodeId, Placement, PodView};
+use super::FilterResults;
+use crate::cluster::{Cluster, NodeId, PodView};
 
-fn volumes<'a>(cluster: &Cluster<'a>, pod: PodView<'a>) -> impl Iterator<Item = &'a Volume> {
+/// What an unscheduled pod's claims mean for it, from the best to the worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ClaimState {
+    /// They are bound, or will be once the pod has a node.
+    Ready,
+    Unknown,
+    /// The scheduler will not place the pod.
+    Lacking,
+}
+
+pub(crate) fn claim_state(cluster: &Cluster<'_>, pod: PodView<'_>) -> ClaimState {
+    let state = |name: &String| {
+        let Some(claim) = cluster.claims.get(&pod.namespace, name) else {
+            let is_withheld = cluster.snapshot.withheld_kinds.contains(&Kind::PersistentVolumeClaim);
+            return if is_withheld { ClaimState::Unknown } else { ClaimState::Lacking };
+        };
+        match claim.storage_class.as_deref().unwrap_or_default() {
+            _ if claim.terminating => ClaimState::Lacking,
+            _ if !claim.volume.is_empty() => ClaimState::Ready,
+            "" => ClaimState::Lacking,
+            class => match cluster.storage_classes.get("", class) {
+                Some(class) if class.waits_for_consumer => ClaimState::Ready,
+                Some(_) => ClaimState::Lacking,
+                None => ClaimState::Unknown,
+            },
+        }
+    };
+    pod.claims.iter().map(state).max().unwrap_or(ClaimState::Ready)
+}
+
+/// The class that a replacement's ephemeral volume gets. Of several default classes the newest counts.
+pub(super) fn class_of<'a>(cluster: &Cluster<'a>, ephemeral: &EphemeralVolume) -> Option<&'a StorageClass> {
+    match &ephemeral.storage_class {
+        Some(name) => cluster.storage_classes.get("", name),
+        None => cluster.storage_classes.iter().filter(|class| class.is_default).min_by_key(|class| -class.created),
+    }
+}
+
+/// What the pod's own ephemeral volume is bound to. It is deleted with the pod.
+pub(super) fn provisioned<'a>(
+    cluster: &Cluster<'a>,
+    pod: PodView<'_>,
+    ephemeral: &EphemeralVolume,
+) -> Option<&'a Volume> {
+    let claim = cluster.claims.get(&pod.namespace, &format!("{}-{}", pod.name, ephemeral.name))?;
+    cluster.volumes.get("", &claim.volume)
+}
+
+/// What the pod's claims are bound to.
+pub(super) fn volumes<'a>(cluster: &Cluster<'a>, pod: PodView<'a>) -> impl Iterator<Item = &'a Volume> {
     pod.pod
         .claims
         .iter()
@@ -15,6 +63,15 @@ fn volumes<'a>(cluster: &Cluster<'a>, pod: PodView<'a>) -> impl Iterator<Item = 
 
 /// Passes if every claim of the pod is bound to a volume that the snapshot holds.
 pub(super) fn predictable(cluster: &Cluster<'_>, pod: PodView<'_>) -> Result<(), Obstacle> {
+    for ephemeral in &pod.template.ephemeral_volumes {
+        let is_zonal = provisioned(cluster, pod, ephemeral)
+            .is_some_and(|volume| volume.node_affinity.is_some() || !volume.zones.is_empty());
+        let is_unsteered = |class: &StorageClass| !class.waits_for_consumer && class.topology.is_none();
+        if is_zonal && class_of(cluster, ephemeral).is_some_and(is_unsteered) {
+            let message = format!("its landing is unknown: its volume {} may be created in any zone", ephemeral.name);
+            return Err(Obstacle::new(Cause::Unpredictable, message));
+        }
+    }
     pod.claims.iter().try_for_each(|name| {
         let unknown = |what: &str| {
             Obstacle::new(Cause::Unpredictable, format!("its landing is unknown: {what} could not be read"))
@@ -42,8 +99,15 @@ pub(super) fn filter_by_reach<'a>(cluster: &Cluster<'a>, pod: PodView<'a>, resul
         ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"],
         ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"],
     ];
+    for ephemeral in &pod.template.ephemeral_volumes {
+        if let Some(topology) = class_of(cluster, ephemeral).and_then(|class| class.topology.as_ref()) {
+            results.keep(FILTER, &cluster.selected_by(topology));
+        }
+    }
     for volume in volumes(cluster, pod) {
-        volume.node_affinity.iter().for_each(|affinity| results.keep(FILTER, &cluster.selected_by(affinity)));
+        if let Some(affinity) = &volume.node_affinity {
+            results.keep(FILTER, &cluster.selected_by(affinity));
+        }
         for label in &volume.zones {
             // A node without any such label passes. The old label may be met by the new one.
             let zonal = ZONAL
@@ -59,87 +123,6 @@ pub(super) fn filter_by_reach<'a>(cluster: &Cluster<'a>, pod: PodView<'a>, resul
                     .is_some_and(|own| label.value.split("__").any(|zone| zone == own))
             };
             results.remove(FILTER, zonal.iter().filter(is_out));
-        }
-    }
-}
-
-/// For a node and a driver, how many pods or attachments hold each volume.
-type Holders<'a> = HashMap<(NodeId, &'a str), HashMap<&'a str, i32>>;
-
-/// The volumes on each node, for the drivers that limit them.
-pub(super) struct Attached<'a> {
-    limits: HashMap<&'a str, Vec<(NodeId, i64)>>,
-    /// By world.
-    holders: [Holders<'a>; 2],
-    read: usize,
-}
-
-impl<'a> Attached<'a> {
-    pub(super) fn new(placement: &Placement<'a>) -> Self {
-        let cluster = placement.cluster;
-        let mut attached =
-            Self { limits: HashMap::default(), holders: Default::default(), read: placement.journal().len() };
-        for (node, csi) in cluster.csi_nodes.iter().filter_map(|csi| Some((cluster.node_id(&csi.name)?, csi))) {
-            csi.limits
-                .iter()
-                .for_each(|limit| attached.limits.entry(&limit.name).or_default().push((node, limit.value)));
-        }
-        if attached.limits.is_empty() {
-            return attached;
-        }
-        cluster.pods.iter().flat_map(|&pod| placement.presence(pod)).for_each(|change| attached.apply(cluster, change));
-        for attachment in &cluster.snapshot.attachments {
-            if let Some((node, volume)) =
-                cluster.node_id(&attachment.node).zip(cluster.volumes.get("", &attachment.volume))
-            {
-                [World::StillTerminating, World::Gone]
-                    .into_iter()
-                    .for_each(|world| attached.hold(world, node, volume, 1));
-            }
-        }
-        attached
-    }
-
-    fn hold(&mut self, world: World, node: NodeId, volume: &'a Volume, by: i32) {
-        let held = self.holders[world as usize].entry((node, &volume.csi_driver)).or_default();
-        if *held.entry(&volume.name).and_modify(|holders| *holders += by).or_insert(by) == 0 {
-            held.remove(volume.name.as_str());
-        }
-    }
-
-    fn apply(&mut self, cluster: &Cluster<'a>, change: Change) {
-        for volume in volumes(cluster, cluster.pods[change.pod]) {
-            let worlds =
-                [World::StillTerminating, World::Gone].into_iter().filter(|world| world.roles().contains(&change.role));
-            worlds.for_each(|world| self.hold(world, change.node, volume, change.by));
-        }
-    }
-
-    pub(super) fn filter(
-        &mut self,
-        placement: &Placement<'a>,
-        pod: PodView<'a>,
-        world: World,
-        results: &mut FilterResults,
-    ) {
-        if self.limits.is_empty() || pod.claims.is_empty() {
-            return;
-        }
-        placement.journal()[self.read..].iter().for_each(|&change| self.apply(placement.cluster, change));
-        self.read = placement.journal().len();
-
-        let mut wanted: Vec<_> =
-            volumes(placement.cluster, pod).map(|volume| (volume.csi_driver.as_str(), volume.name.as_str())).collect();
-        wanted.sort_unstable();
-        wanted.dedup();
-        for volumes in wanted.chunk_by(|a, b| a.0 == b.0) {
-            let driver = volumes[0].0;
-            let full = self.limits.get(driver).into_iter().flatten().filter(|&&(node, limit)| {
-                let held = self.holders[world as usize].get(&(node, driver));
-                let new = volumes.iter().filter(|(_, name)| !held.is_some_and(|held| held.contains_key(name))).count();
-                new > 0 && (held.map_or(0, HashMap::len) + new) as i64 > limit
-            });
-            results.remove("too many volumes", full.map(|&(node, _)| node));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use reseat_proto::{
     Time,
-    v1::{Claim, Labels, Node},
+    v1::{Claim, Controller, Kind, Labels, Node},
 };
 
 use super::Simulation;
@@ -69,6 +69,19 @@ impl Facts for Surroundings<'_, '_> {
 
     fn cooldown(&self, workload: &str, strategy: &str) -> Option<Time> {
         self.simulation.past.cooldowns.get(&(workload, strategy)).copied()
+    }
+
+    fn controller(&self, kind: Kind, name: &str) -> Option<&Controller> {
+        self.simulation.cluster.controller(kind, &self.pod.namespace, name)
+    }
+
+    fn replica_sets(&self, prefix: &str) -> Vec<&Controller> {
+        self.simulation.cluster.replica_sets_named(&self.pod.namespace, prefix)
+    }
+
+    fn is_available(&self, name: &str) -> bool {
+        let pod = self.simulation.cluster.pod(&self.pod.namespace, name);
+        pod.is_some_and(|pod| pod.is_available() && !self.simulation.placement.is_evicted(pod))
     }
 
     fn evicts_in_background(&self) -> bool {

@@ -9,6 +9,7 @@ mod history;
 mod queue;
 #[cfg(test)]
 mod tests;
+mod ties;
 mod workloads;
 
 use reseat_proto::{
@@ -16,10 +17,11 @@ use reseat_proto::{
     v1::{Charge, History},
 };
 
-use self::{history::Past, workloads::Workloads};
+use self::{history::Past, queue::Waiting, ties::Ties, workloads::Workloads};
+pub(crate) use self::{queue::scoring_for, ties::Tie};
 use crate::{
-    cluster::{Cluster, NodeId, Placement, PodId, PodView},
-    gates::{Budgets, Tally},
+    cluster::{Cluster, NodeId, NodeSet, Placement, PodId, PodView, Role},
+    gates::{Budgets, Gate, Tally},
     policy::Policy,
     scheduler::{Prediction, Scheduler, Scoring, World},
 };
@@ -31,12 +33,18 @@ enum Step {
     Leave(PodId),
     /// A pod that is leaving has finished terminating.
     Vanish(PodId),
-    /// Its eviction counts against the limits, its budget and its workload.
+    /// Its workload has one pod fewer.
+    Deplete(PodId),
+    /// Its eviction counts against the limits and its budget.
     Charge { pod: PodId, paced: bool, background: bool },
     /// Its replacement, or an unscheduled pod itself, gets a node.
-    Arrive(PodId, NodeId),
+    Arrive(PodId, NodeId, Role),
+    /// That node is not certain.
+    Tie,
     /// One more pod waits for a node.
     StayPending,
+    /// The next of these waiting pods has got one.
+    LeaveQueue(usize),
 }
 
 /// A moment to roll back to.
@@ -56,6 +64,9 @@ pub(crate) struct Simulation<'a> {
     workloads: Workloads<'a>,
     /// How many pods wait for a node, replacements that were let through included.
     pending: usize,
+    waiting: Vec<Waiting<'a>>,
+    /// `None` if no profile requires landing, so that no eviction waits for another.
+    ties: Option<Ties<'a>>,
     /// Built for the first prediction. It follows the placement by itself.
     scheduler: Option<Scheduler<'a>>,
 }
@@ -74,6 +85,8 @@ impl<'a> Simulation<'a> {
             budgets: Budgets::new(cluster),
             workloads: Workloads::default(),
             pending: 0,
+            waiting: Vec::new(),
+            ties: policy.profiles.iter().any(|profile| profile.additions.requires_landing()).then(Ties::default),
             scheduler: None,
         };
         simulation.replay_history();
@@ -98,7 +111,8 @@ impl<'a> Simulation<'a> {
 
     /// The model of the scheduler, and the state to ask it about.
     pub(crate) fn scheduler(&mut self) -> (&mut Scheduler<'a>, &Placement<'a>) {
-        (self.scheduler.get_or_insert_with(|| Scheduler::new(&self.placement)), &self.placement)
+        let migrates = !self.past.history.ignore_background;
+        (self.scheduler.get_or_insert_with(|| Scheduler::new(&self.placement, migrates)), &self.placement)
     }
 
     pub(crate) fn predict(&mut self, pod: PodView<'a>, world: World, scoring: Scoring) -> Prediction {
@@ -114,16 +128,35 @@ impl<'a> Simulation<'a> {
         self.take(Step::Vanish(pod.id));
     }
 
+    pub(crate) fn deplete(&mut self, pod: PodView<'a>) {
+        self.take(Step::Deplete(pod.id));
+    }
+
     pub(crate) fn charge(&mut self, pod: PodView<'a>, charge: &Charge) {
+        self.deplete(pod);
         self.take(Step::Charge { pod: pod.id, paced: charge.paced, background: charge.background });
     }
 
-    pub(crate) fn arrive(&mut self, pod: PodView<'a>, node: NodeId) {
-        self.take(Step::Arrive(pod.id, node));
+    /// The tie that a replacement with these candidates makes, if any, and whether it is safe beside the earlier ones.
+    pub(crate) fn assess_tie(
+        &mut self,
+        pod: PodView<'a>,
+        candidates: &NodeSet,
+        is_late: bool,
+    ) -> (Option<Tie<'a>>, Gate) {
+        match (&mut self.ties, &mut self.scheduler) {
+            (Some(ties), Some(scheduler)) => ties.assess(scheduler, &self.placement, pod, candidates, is_late),
+            _ => (None, Ok(())),
+        }
     }
 
-    pub(crate) fn stay_pending(&mut self) {
-        self.take(Step::StayPending);
+    /// Charges the replacement to a node. With a `tie`, it may get another.
+    pub(crate) fn arrive(&mut self, pod: PodView<'a>, node: NodeId, tie: Option<Tie<'a>>) {
+        self.take(Step::Arrive(pod.id, node, tie.as_ref().map_or(Role::Arrived, |tie| tie.role)));
+        if let Some((ties, tie)) = self.ties.as_mut().zip(tie) {
+            ties.push(tie);
+            self.take(Step::Tie);
+        }
     }
 
     pub(crate) fn checkpoint(&self) -> Checkpoint {
@@ -153,10 +186,31 @@ impl<'a> Simulation<'a> {
             Step::Charge { pod, paced, background } => {
                 self.tally.change(&Charge { paced, background, ..Tally::charge_for(&pods[pod], self.now) }, forwards);
                 self.budgets.spend(pods[pod], by);
-                self.workloads.evict(pods[pod], by);
             }
-            Step::Arrive(pod, node) => self.placement.set_arrival(pods[pod], forwards.then_some(node)),
-            Step::StayPending => self.pending = self.pending.saturating_add_signed(by as isize),
+            Step::Deplete(pod) => self.workloads.evict(pods[pod], by),
+            Step::Arrive(pod, node, role) => self.placement.set_arrival(pods[pod], forwards.then_some((node, role))),
+            Step::LeaveQueue(at) => {
+                self.waiting[at].placed = self.waiting[at].placed.saturating_add_signed(by as isize)
+            }
+            // Whoever takes one of these two steps has just pushed what it is about.
+            Step::Tie => {
+                if let Some(ties) = &mut self.ties
+                    && !forwards
+                {
+                    ties.pop();
+                }
+            }
+            Step::StayPending => {
+                self.pending = self.pending.saturating_add_signed(by as isize);
+                if !forwards {
+                    self.waiting.pop();
+                }
+            }
         }
     }
+}
+
+/// Whether the pod's controller creates a replacement as soon as the pod starts to terminate.
+pub(crate) fn is_prompt(pod: PodView<'_>) -> bool {
+    pod.controller().is_some_and(|owner| matches!(owner.kind.as_str(), "ReplicaSet" | "ReplicationController"))
 }

@@ -21,8 +21,8 @@ pub(super) struct Workloads<'a> {
     /// By the workload's id, before this plan.
     replicas: OnceCell<HashMap<String, Replicas>>,
     evicted_by_owner: HashMap<&'a str, i64>,
-    /// Of the pods that were available.
-    evicted_by_workload: HashMap<Workload<'a>, i64>,
+    /// How many pods, and how many of those were available.
+    evicted_by_workload: HashMap<Workload<'a>, (i64, i64)>,
 }
 
 impl<'a> Workloads<'a> {
@@ -31,7 +31,9 @@ impl<'a> Workloads<'a> {
         for owner in &pod.pod.template.owners {
             *self.evicted_by_owner.entry(&owner.uid).or_default() += by;
         }
-        *self.evicted_by_workload.entry(pod.pod.workload()).or_default() += by * i64::from(pod.is_available());
+        let (pods, available) = self.evicted_by_workload.entry(pod.pod.workload()).or_default();
+        *pods += by * i64::from(!pod.terminal);
+        *available += by * i64::from(pod.is_available());
     }
 }
 
@@ -43,8 +45,8 @@ impl<'a> Simulation<'a> {
 
     pub(super) fn replicas(&self, workload: Workload<'a>) -> Replicas {
         let before = self.workloads.replicas.get_or_init(|| self.count_replicas()).get(&workload.id());
-        let evicted = self.workloads.evicted_by_workload.get(&workload).copied().unwrap_or(0);
-        before.copied().unwrap_or_default().less(evicted)
+        let (pods, available) = self.workloads.evicted_by_workload.get(&workload).copied().unwrap_or_default();
+        before.copied().unwrap_or_default().less(pods, available)
     }
 
     fn count_owned(&self) -> HashMap<&'a str, i64> {

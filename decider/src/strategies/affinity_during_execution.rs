@@ -16,7 +16,7 @@ use crate::{
     planner::{Offer, Planner, Want},
     policy::Needs,
     policy::{
-        Arguments, Plugin, Point,
+        Arguments, Concern, Plugin, Point,
         selector::{LabelSelector, NameFilter},
         values::Span,
     },
@@ -124,8 +124,9 @@ impl Arguments for DuringExecution {
 }
 
 impl Strategy for DuringExecution {
-    const PLUGIN: Plugin =
-        Plugin::new::<Self>("RemovePodsViolatingAffinityDuringExecution", Point::Deschedule).even_on_one_node();
+    const PLUGIN: Plugin = Plugin::new::<Self>("RemovePodsViolatingAffinityDuringExecution", Point::Deschedule)
+        .about(Concern::NodeRule)
+        .even_on_one_node();
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let is_enforced = |pod: &PodView<'_>| !self.affinity_types.is_empty() || pod.annotation(OPT_IN).is_some();

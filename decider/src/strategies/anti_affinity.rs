@@ -10,7 +10,7 @@ use crate::{
     cluster::{Matcher, PodView, TopologyCounts},
     planner::{Offer, Planner, Want},
     policy::{
-        Arguments, Plugin, Point,
+        Arguments, Concern, Plugin, Point,
         selector::{LabelSelector, NameFilter},
     },
 };
@@ -54,7 +54,8 @@ impl Arguments for AntiAffinity {
 }
 
 impl Strategy for AntiAffinity {
-    const PLUGIN: Plugin = Plugin::new::<Self>("RemovePodsViolatingInterPodAntiAffinity", Point::Deschedule);
+    const PLUGIN: Plugin =
+        Plugin::new::<Self>("RemovePodsViolatingInterPodAntiAffinity", Point::Deschedule).about(Concern::NodeRule);
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let has_terms =
@@ -92,5 +93,12 @@ mod tests {
             node("b1").zone("b").pods([pod("safe").avoiding("noisy", ZONE)]),
         ]);
         assert_eq!(cluster.plan(policy(NAME, "{}")).evicted(), ["shy"]);
+    }
+
+    #[test]
+    fn with_landing_a_terminating_pod_breaks_no_rule() {
+        let cluster = two_nodes([pod("shy").avoiding("noisy", HOST), pod("noisy").terminating()]);
+        assert_eq!(cluster.plan(policy(NAME, "{}")).evicted(), ["shy"]);
+        assert_eq!(cluster.plan(policy(NAME, "{}").landing()).evicted(), NONE);
     }
 }

@@ -15,7 +15,7 @@ use super::{
     },
 };
 use crate::{
-    cluster::{DomainId, PodView},
+    cluster::{DomainId, NodeId, NodeSet, PodView},
     planner::{Offer, Planner, Want},
     policy::{Arguments, Plugin, Point, selector::NameFilter},
 };
@@ -43,6 +43,15 @@ impl FairShare {
         (targets > 1).then(|| Self(pods.len().div_ceil(targets)))
     }
 
+    /// The least share with which all pods have a node, if only `homes` can take any more than they hold.
+    fn among(homes: &NodeSet, piles: &[(NodeId, usize)]) -> Self {
+        let (total, takers) = (piles.iter().map(|&(_, pods)| pods).sum::<usize>(), homes.len());
+        let full: Vec<_> = piles.iter().filter(|&&(node, _)| !homes.contains(node)).map(|&(_, pods)| pods).collect();
+        let is_enough =
+            |share: &usize| takers * share + full.iter().map(|pods| pods.min(share)).sum::<usize>() >= total;
+        Self((1..total).find(is_enough).unwrap_or(total))
+    }
+
     fn offer<'a>(&self, pod: PodView<'a>, here: usize) -> Offer<'a> {
         Offer::new(pod, "Duplicate", format!("{here} here, share {}", self.0)).measuring(here as f64, self.0 as f64)
     }
@@ -59,11 +68,11 @@ impl<'a> Goal<'a> for FairShare {
 }
 
 impl Duplicates {
-    /// Pods with the same namespace, owners and images, each group sorted by node.
-    fn groups<'a>(&self, planner: &Planner<'_, 'a>) -> Vec<Vec<PodView<'a>>> {
+    /// Those of `pods` with the same namespace, owners and images.
+    fn groups<'a>(&self, pods: impl Iterator<Item = PodView<'a>>) -> Vec<Vec<PodView<'a>>> {
         let (mut by_template, mut by_content, mut groups) =
             (HashMap::default(), HashMap::default(), Vec::<Vec<_>>::new());
-        for pod in planner.pods() {
+        for pod in pods {
             let group = *by_template.entry((Arc::as_ptr(&pod.template), pod.space)).or_insert_with(|| {
                 let template =
                     Some(&pod.pod.template).filter(|template| !template.owners.is_empty() && self.selects(&pod))?;
@@ -76,20 +85,39 @@ impl Duplicates {
                 groups.resize_with(by_content.len(), Vec::new);
                 Some(group)
             });
-            group.into_iter().for_each(|group| groups[group].push(pod));
+            if let Some(group) = group {
+                groups[group].push(pod);
+            }
         }
-        groups.iter_mut().for_each(|pods| pods.sort_by_key(|pod| pod.at));
-        groups.retain(|pods| pods.windows(2).any(|pair| pair[0].at == pair[1].at));
+        groups.retain(|pods| pods.len() > 1);
         groups
+    }
+
+    /// With landing, every pod that will be there counts: protected ones, and the replacements of evicted ones.
+    fn level<'a>(planner: &mut Planner<'_, 'a>, mut pods: Vec<PodView<'a>>) {
+        let present = pods.iter().flat_map(|&pod| planner.placement().presence(pod));
+        let mut held: Vec<_> = present
+            .filter(|there| there.role.lasts() && planner.nodes().contains(there.node))
+            .map(|there| there.node)
+            .collect();
+        held.sort_unstable();
+        let piles: Vec<_> = held.chunk_by(|a, b| a == b).map(|pile| (pile[0], pile.len())).collect();
+        pods.retain(|&pod| planner.sees(pod));
+        let height = |pod: &&PodView<'_>| {
+            piles.binary_search_by_key(&pod.at, |&(node, _)| Some(node)).map_or(0, |at| piles[at].1)
+        };
+        let Some(&topmost) = pods.iter().max_by_key(height).filter(|pod| height(pod) > 1) else { return };
+        let share = FairShare::among(&planner.homes(topmost).and(planner.nodes()), &piles);
+        let nodes = planner.cluster().each_node();
+        let levels = DomainCounts::new(0, held.iter().filter_map(|&node| nodes.domain(node)));
+        levelling::level(planner, &nodes, levels, pods, &share);
     }
 
     /// Each node keeps its share, and the rest go.
     fn trim<'a>(planner: &mut Planner<'_, 'a>, mut pods: Vec<PodView<'a>>, share: &FairShare) {
         let nodes = planner.cluster().each_node();
         let levels = DomainCounts::new(0, pods.iter().filter_map(|pod| nodes.domain(pod.at?)));
-        if planner.requires_landing() {
-            return levelling::level(planner, &nodes, levels, pods, share);
-        }
+
         for stack in pods.chunk_by_mut(|a, b| a.at == b.at).filter(|stack| stack.len() > share.0) {
             shared::by_priority(stack);
             let (objection, mut here) =
@@ -113,9 +141,19 @@ impl Strategy for Duplicates {
     const PLUGIN: Plugin = Plugin::new::<Self>("RemoveDuplicates", Point::Balance);
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
+        if planner.requires_landing() {
+            for pods in self.groups(planner.cluster().pods.iter().copied().filter(|pod| !pod.terminal)) {
+                Self::level(planner, pods);
+            }
+            return;
+        }
         // Upstream counts only the pods that it may evict, and counts before it evicts any.
         let (mut movable_groups, mut stuck) = (Vec::new(), Vec::new());
-        for pods in self.groups(planner) {
+        for mut pods in self.groups(planner.pods()) {
+            pods.sort_by_key(|pod| pod.at);
+            if pods.windows(2).all(|pair| pair[0].at != pair[1].at) {
+                continue;
+            }
             let (movable, fixed): (Vec<_>, Vec<_>) = pods.iter().partition(|&&pod| planner.is_movable(pod));
             if let Some(share) = Some(&pods).filter(|_| !fixed.is_empty()).and_then(|pods| FairShare::of(planner, pods))
             {
@@ -128,7 +166,9 @@ impl Strategy for Duplicates {
         }
         // These cannot pass. Offering them records why.
         planner.offer_all(stuck, Want::AWAY);
-        movable_groups.into_iter().for_each(|(pods, share)| Self::trim(planner, pods, &share));
+        for (pods, share) in movable_groups {
+            Self::trim(planner, pods, &share);
+        }
     }
 }
 
@@ -162,5 +202,46 @@ mod tests {
         let plan = cluster.plan(policy("RemoveDuplicates", "{}").landing());
         assert_eq!(plan.landings(), [("web-0", "b"), ("web-1", "c")]);
         assert_eq!(plan.kept("cache-0"), Some(Cause::WouldReturn));
+    }
+
+    fn careful() -> PolicyText {
+        policy("RemoveDuplicates", "{}").landing()
+    }
+
+    #[test]
+    fn with_landing_a_protected_replica_counts_and_a_terminating_one_does_not() {
+        let beside = |twin: Pod| two_nodes([pod("web-0").app("web"), twin.app("web")]);
+        let protected = beside(pod("web-1").annotation("karpenter.sh/do-not-disrupt", "true").priority(2_000_000_000));
+        assert_eq!(
+            (protected.plan(policy("RemoveDuplicates", "{}")).evicted().len(), protected.plan(careful()).evicted()),
+            (0, vec!["web-0".into()])
+        );
+        assert_eq!(beside(pod("web-1").terminating()).plan(careful()).evicted(), NONE);
+    }
+
+    #[test]
+    fn with_landing_the_share_is_among_the_nodes_that_could_take_one() {
+        let holding =
+            |name: &str, pods| node(name).pods((0..pods).map(|n| pod(&format!("{name}-{n}")).app("web").cpu(1000)));
+        let cluster = cluster([
+            holding("a", 4),
+            holding("b", 1),
+            holding("c", 1),
+            node("x").cpu(0),
+            node("y").cpu(0),
+            node("z").cordoned(),
+        ]);
+        let plan = cluster.plan(careful());
+        assert_eq!(
+            (plan.landings(), &*plan.motive("a-0").message),
+            (vec![("a-0", "b"), ("a-1", "c")], "4 here, share 2")
+        );
+    }
+
+    #[test]
+    fn with_landing_it_counts_what_an_earlier_strategy_has_placed() {
+        let web = |name| pod(name).app("web").cpu(1000);
+        let cluster = retiring([web("first")], [node("a").pods([web("a-0"), web("a-1")]), node("b")]);
+        assert_eq!(cluster.plan(untainting().profile("RemoveDuplicates", "{}").landing()).landings(), [("first", "b")]);
     }
 }

@@ -1,6 +1,6 @@
 //! Offers pods in phase Failed, to clear them away.
 
-use reseat_proto::{Pod, v1::Phase};
+use reseat_proto::{Pod, Time, v1::Phase};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -8,7 +8,7 @@ use super::{Strategy, shared};
 use crate::{
     planner::{Offer, Planner, Want},
     policy::{
-        Arguments, Plugin, Point,
+        Arguments, Concern, Plugin, Point,
         selector::{LabelSelector, NameFilter},
         values::Span,
     },
@@ -35,10 +35,14 @@ impl Arguments for FailedPods {
             && self.label_selector.matches(&pod.labels)
             && !shared::has_owner_of_kind(pod, &self.exclude_owner_kinds)
     }
+
+    fn condemns(&self, pod: &Pod, _: Time) -> bool {
+        pod.state.phase() == Phase::Failed
+    }
 }
 
 impl Strategy for FailedPods {
-    const PLUGIN: Plugin = Plugin::new::<Self>("RemoveFailedPods", Point::Deschedule).even_if_unsettled();
+    const PLUGIN: Plugin = Plugin::new::<Self>("RemoveFailedPods", Point::Deschedule).about(Concern::PodHealth);
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let (now, init, least) =

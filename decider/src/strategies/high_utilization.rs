@@ -1,5 +1,7 @@
 //! Offers the pods of underused nodes, emptiest first, so that an autoscaler can remove those.
 
+use std::cell::RefCell;
+
 use reseat_proto::{
     Pod,
     v1::{Cause, Diagnostic, Level},
@@ -15,7 +17,7 @@ use super::{
     },
 };
 use crate::{
-    cluster::{NodeId, Placement, PodView},
+    cluster::{NodeId, NodeSet, Placement, PodView},
     gates::{is_daemon, is_static, keep_if},
     planner::{Offer, Planner, Want},
     policy::{Arguments, Place, Plugin, Point, Providers, selector::NameFilter},
@@ -97,20 +99,51 @@ impl HighUtilization {
         Ok(())
     }
 
-    /// With landing: the whole node or nothing, and never one that receives pods.
-    fn drain(&self, planner: &mut Planner<'_, '_>, usage: &NodeUsage, scale: &Scale<'_>) -> Result<(), String> {
-        if planner.placement().arriving[usage.node].pods > 0 {
+    /// With landing: whole nodes or nothing, and never one that may receive pods. Says for each node why it stays, if it does.
+    fn drain(&self, planner: &mut Planner<'_, '_>, under: &[NodeUsage], scale: &Scale<'_>) -> Vec<Result<(), String>> {
+        let (mut draining, mut receiving) = (planner.cluster().no_nodes(), planner.cluster().no_nodes());
+        let (mut offers, mut outcomes) = (Vec::new(), Vec::new());
+        planner.tentatively(|planner| {
+            for usage in under {
+                let outcome = self.rehearse_drain(planner, usage, scale, &mut receiving);
+                draining.set(usage.node, outcome.is_ok());
+                outcomes.push(outcome.map(|of_node| offers.extend(of_node)));
+            }
+        });
+        let objection = |placement: &Placement<'_>, pod: PodView<'_>, node| {
+            if draining.contains(node) { Some("which is being emptied".into()) } else { is_empty(placement, pod, node) }
+        };
+        planner.carry_out(offers, Want::Elsewhere(&objection));
+        outcomes
+    }
+
+    /// The offers that empty the node. It adds the nodes that their replacements may get to `receiving`.
+    fn rehearse_drain<'a>(
+        &self,
+        planner: &mut Planner<'_, 'a>,
+        usage: &NodeUsage,
+        scale: &Scale<'_>,
+        receiving: &mut NodeSet,
+    ) -> Result<Vec<Offer<'a>>, String> {
+        if receiving.contains(usage.node) || planner.placement().arriving[usage.node].pods > 0 {
             return Err("it receives pods from other nodes".into());
         }
         let mut pods = planner.pods_on(usage.node);
         pods.retain(|pod| occupies(pod));
         shared::by_priority(&mut pods);
-        planner.all_or_nothing(|planner| {
-            let staying = pods
-                .into_iter()
-                .find(|&pod| !planner.offer(self.offer(pod, usage, scale), Want::Elsewhere(&is_empty)).is_evicted());
-            staying.map_or(Ok(()), |pod| Err(format!("the node cannot be emptied, because {} stays", pod.to_ref())))
-        })
+        let offers: Vec<_> = pods.into_iter().map(|pod| self.offer(pod, usage, scale)).collect();
+        let candidates = RefCell::new(planner.cluster().no_nodes());
+        let objection = |placement: &Placement<'_>, pod: PodView<'_>, node| {
+            candidates.borrow_mut().set(node, true);
+            is_empty(placement, pod, node)
+        };
+        if let Err(refusal) = planner.rehearse(&offers, Want::Elsewhere(&objection)) {
+            let reason = format!("the node cannot be emptied, because {} stays", offers[refusal.0].pod.to_ref());
+            planner.keep_group(offers, refusal, &reason);
+            return Err(reason);
+        }
+        receiving.add(&candidates.borrow());
+        Ok(offers)
     }
 }
 
@@ -136,20 +169,21 @@ impl Strategy for HighUtilization {
             high: Vec::new(),
         };
         let usages = planner.nodes().iter().filter(|&node| !cluster.doubtful.contains(node));
-        let usages = usages.map(|node| NodeUsage::requested(planner.placement(), node, &scale.resources));
-        let (mut under, others): (Vec<_>, Vec<_>) = usages.partition(|usage| usage.is_within(&scale.low));
+        let usages = usages.map(|node| NodeUsage::requested(planner, node, &scale.resources));
+        let (mut under, others): (Vec<_>, Vec<_>) = usages
+            .partition(|usage| usage.is_within(&scale.low) && !(planner.requires_landing() && usage.lacks_all(&scale)));
         under.sort_by_key(NodeUsage::raw_sum);
         let mut headroom =
             Headroom::new(cluster, others.iter().filter(|usage| cluster.uncordoned.contains(usage.node)), &scale);
 
-        let notes = under.iter().map(|usage| match planner.requires_landing() {
-            _ if under.len() as i64 <= self.number_of_nodes => {
-                Err("not more nodes than numberOfNodes are underused".into())
-            }
-            true => self.drain(planner, usage, &scale),
-            false => self.thin(planner, usage, &scale, &mut headroom),
-        });
-        let notes: Vec<_> = notes.map(|outcome| outcome.err().unwrap_or_default()).collect();
+        let outcomes = if under.len() as i64 <= self.number_of_nodes {
+            vec![Err("not more nodes than numberOfNodes are underused".into()); under.len()]
+        } else if planner.requires_landing() {
+            self.drain(planner, &under, &scale)
+        } else {
+            under.iter().map(|usage| self.thin(planner, usage, &scale, &mut headroom)).collect()
+        };
+        let notes: Vec<_> = outcomes.into_iter().map(|outcome| outcome.err().unwrap_or_default()).collect();
         planner
             .report(under.iter().zip(&notes).map(|(usage, note)| usage.finding(cluster, Level::Under, &scale, note)));
         planner.report(others.iter().map(|usage| usage.finding(cluster, Level::Within, &scale, "")));
@@ -196,5 +230,54 @@ mod tests {
         );
         assert_eq!(plan.evicted(), ["api", "job"]);
         assert_eq!((plan.kept("web"), plan.kept("z-bare")), (Some(Cause::AllOrNothing), Some(Cause::NoOwner)));
+    }
+
+    /// Its own constraint, on a label that no node has, replaces the default spreading over nodes.
+    fn gregarious(pod: Pod) -> Pod {
+        pod.spread(ZONE, "ScheduleAnyway")
+    }
+
+    fn most_allocated(keys: &str) -> PolicyText {
+        packing().with(&format!("reseat: {{landing: {{require: true, scoring: MostAllocated}}, {keys}}}"))
+    }
+
+    #[test]
+    fn limits_and_pacing_slow_a_drain_and_do_not_forbid_it() {
+        let cluster = cluster([busy(), node("light").pods(replicas("web", 3, |pod| gregarious(pod.cpu(100))))]);
+        let slowed = [
+            (cluster.plan(most_allocated("maxUnavailablePerWorkload: 1")), Cause::MaxUnavailable),
+            (cluster.plan(most_allocated("pauseWithoutBudget: 5m")), Cause::Paced),
+            (cluster.plan(most_allocated("").with("maxNoOfPodsToEvictPerNode: 1")), Cause::NodeLimit),
+            (cluster.clone().budget("web", "web", 1).plan(most_allocated("")), Cause::Budget),
+        ];
+        for (plan, cause) in slowed {
+            assert_eq!((plan.evicted(), plan.kept("web-1")), (vec!["web-0".into()], Some(cause)));
+        }
+    }
+
+    #[test]
+    fn what_never_passes_forbids_the_whole_drain() {
+        let light = |cpu| {
+            node("light")
+                .pods([replicas("web", 2, |pod| gregarious(pod.cpu(cpu))), vec![pod("z-lone").cpu(cpu)]].concat())
+        };
+        let cluster = cluster([busy(), light(100)]);
+        assert_eq!(cluster.plan(most_allocated("")).evictions.len(), 3);
+        assert_eq!(cluster.plan(most_allocated("keepLastReadyReplica: true")).evicted(), NONE);
+        assert_eq!(cluster.clone().budget("lone", "z-lone", 0).plan(most_allocated("")).evicted(), NONE);
+        let tight = crate::testing::cluster([node("busy").pods([pod("base").cpu(8700)]), light(600)]);
+        assert_eq!(tight.plan(most_allocated("maxUnavailablePerWorkload: 1")).evicted(), NONE);
+    }
+
+    #[test]
+    fn with_landing_a_node_that_lacks_the_listed_resources_is_not_underused() {
+        let cluster = cluster([
+            node("cpu-only").pods([pod("web").cpu(100)]),
+            node("full").gpus(4).pods([pod("train").cpu(6000).gpus(3)]),
+            node("sparse").gpus(4).pods([pod("infer").cpu(100).gpus(1)]),
+        ]);
+        let policy = policy("HighNodeUtilization", "{thresholds: {nvidia.com/gpu: 30}}")
+            .with("reseat: {landing: {require: true, scoring: MostAllocated}}");
+        assert_eq!(cluster.plan(policy).evicted(), ["infer"]);
     }
 }

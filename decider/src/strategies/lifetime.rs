@@ -9,7 +9,7 @@ use super::{Strategy, shared};
 use crate::{
     planner::{Offer, Planner, Want},
     policy::{
-        Arguments, Place, Plugin, Point, Providers,
+        Arguments, Concern, Place, Plugin, Point, Providers,
         selector::{LabelSelector, NameFilter},
         values::Span,
     },
@@ -98,6 +98,11 @@ impl Arguments for Lifetime {
         shared::each_one_of(&self.states, &STATES, &args.get("states"))
     }
 
+    fn condemns(&self, pod: &Pod, now: Time) -> bool {
+        let age = now.since(pod.created.unwrap_or(now)).as_secs();
+        self.max_pod_life_time_seconds.is_none_or(|most| age > most) && self.symptoms(pod, now).is_some()
+    }
+
     fn selects(&self, pod: &Pod) -> bool {
         self.namespaces.allows_namespace_of(pod)
             && self.label_selector.matches(&pod.labels)
@@ -106,7 +111,7 @@ impl Arguments for Lifetime {
 }
 
 impl Strategy for Lifetime {
-    const PLUGIN: Plugin = Plugin::new::<Self>("PodLifeTime", Point::Deschedule).even_if_unsettled();
+    const PLUGIN: Plugin = Plugin::new::<Self>("PodLifeTime", Point::Deschedule).about(Concern::PodHealth);
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let (now, mut offers) = (planner.now(), Vec::new());

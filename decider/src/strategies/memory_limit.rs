@@ -16,7 +16,7 @@ use crate::{
     planner::{Offer, Planner, Want},
     policy::Needs,
     policy::{
-        Arguments, Place, Plugin, Point, Providers,
+        Arguments, Concern, Place, Plugin, Point, Providers,
         selector::{LabelSelector, NameFilter},
     },
 };
@@ -92,8 +92,9 @@ impl Arguments for MemoryLimit {
 }
 
 impl Strategy for MemoryLimit {
-    const PLUGIN: Plugin =
-        Plugin::new::<Self>("RemovePodsNearMemoryLimit", Point::Deschedule).even_if_unsettled().even_on_one_node();
+    const PLUGIN: Plugin = Plugin::new::<Self>("RemovePodsNearMemoryLimit", Point::Deschedule)
+        .about(Concern::PodHealth)
+        .even_on_one_node();
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let (now, mut offers, mut unmeasured) = (planner.now(), Vec::new(), Vec::new());
@@ -176,5 +177,14 @@ mod tests {
         let first = cluster.plan(policy.clone());
         assert_eq!((first.evicted().len(), first.recheck_in()), (0, Some(120)));
         assert_eq!(cluster.plan_after(&first, 120, policy).evicted(), ["full"]);
+    }
+
+    #[test]
+    fn during_a_resize_the_limit_in_force_counts() {
+        let in_force = |pod: Pod, limit| {
+            pod.add("/status/containerStatuses", json!({"name": "main", "resources": {"limits": {"memory": limit}}}))
+        };
+        let pods = [in_force(using("growing", 49), "50Mi"), in_force(using("shrinking", 99), "200Mi")];
+        assert_eq!(cluster([node("a").pods(pods)]).plan(watching("{}")).evicted(), ["growing"]);
     }
 }

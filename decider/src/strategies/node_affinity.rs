@@ -13,7 +13,7 @@ use crate::{
     gates::NodeFit,
     planner::{Offer, Planner, Want},
     policy::{
-        Arguments, Place, Plugin, Point, Providers, hints,
+        Arguments, Concern, Place, Plugin, Point, Providers, hints,
         selector::{LabelSelector, NameFilter},
     },
 };
@@ -94,7 +94,8 @@ impl Arguments for NodeAffinity {
 }
 
 impl Strategy for NodeAffinity {
-    const PLUGIN: Plugin = Plugin::new::<Self>("RemovePodsViolatingNodeAffinity", Point::Deschedule);
+    const PLUGIN: Plugin =
+        Plugin::new::<Self>("RemovePodsViolatingNodeAffinity", Point::Deschedule).about(Concern::NodeRule);
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let mut node_fit = NodeFit::new(planner.nodes().clone(), "fits no node");

@@ -13,7 +13,7 @@ use crate::{
     matching::tolerates,
     planner::{Offer, Planner, Want},
     policy::{
-        Arguments, Place, Plugin, Point, Providers,
+        Arguments, Concern, Place, Plugin, Point, Providers,
         selector::{LabelSelector, NameFilter},
     },
 };
@@ -70,7 +70,8 @@ impl Arguments for NodeTaints {
 }
 
 impl Strategy for NodeTaints {
-    const PLUGIN: Plugin = Plugin::new::<Self>("RemovePodsViolatingNodeTaints", Point::Deschedule);
+    const PLUGIN: Plugin =
+        Plugin::new::<Self>("RemovePodsViolatingNodeTaints", Point::Deschedule).about(Concern::NodeRule);
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let nodes = &planner.cluster().nodes;

@@ -1,6 +1,6 @@
 //! Offers pods whose containers keep restarting, those with the most restarts first.
 
-use reseat_proto::{Pod, v1::Diagnostic};
+use reseat_proto::{Pod, Time, v1::Diagnostic};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -8,7 +8,7 @@ use super::{Strategy, shared};
 use crate::{
     planner::{Offer, Planner, Want},
     policy::{
-        Arguments, Place, Plugin, Point, Providers,
+        Arguments, Concern, Place, Plugin, Point, Providers,
         selector::{LabelSelector, NameFilter},
     },
 };
@@ -25,11 +25,31 @@ pub(super) struct Restarts {
     states: Vec<String>,
 }
 
+impl Restarts {
+    fn restarts(&self, pod: &Pod) -> i64 {
+        shared::containers(pod, self.including_init_containers, false)
+            .map(|container| i64::from(container.restarts))
+            .sum()
+    }
+
+    fn is_in_listed_state(&self, pod: &Pod) -> bool {
+        let containers = || shared::containers(pod, self.including_init_containers, false);
+        let is_in = |state: &String| {
+            state == shared::phase_name(pod) || containers().any(|one| one.waiting.as_ref() == Some(state))
+        };
+        self.states.is_empty() || self.states.iter().any(is_in)
+    }
+}
+
 impl Arguments for Restarts {
     fn check(&mut self, args: &Place<'_>, _: Providers) -> Result<(), Diagnostic> {
         args.get("podRestartThreshold")
             .require(self.pod_restart_threshold >= 1, "give a number of restarts, 1 or more")?;
         shared::each_one_of(&self.states, &["Running", "CrashLoopBackOff"], &args.get("states"))
+    }
+
+    fn condemns(&self, pod: &Pod, _: Time) -> bool {
+        self.restarts(pod) >= self.pod_restart_threshold.into() && self.is_in_listed_state(pod)
     }
 
     fn selects(&self, pod: &Pod) -> bool {
@@ -39,19 +59,15 @@ impl Arguments for Restarts {
 
 impl Strategy for Restarts {
     const PLUGIN: Plugin =
-        Plugin::new::<Self>("RemovePodsHavingTooManyRestarts", Point::Deschedule).even_if_unsettled();
+        Plugin::new::<Self>("RemovePodsHavingTooManyRestarts", Point::Deschedule).about(Concern::PodHealth);
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let (threshold, mut offers) = (i64::from(self.pod_restart_threshold), Vec::new());
         for pod in planner.all_pods().filter(|pod| self.selects(pod)) {
-            let containers = || shared::containers(pod.pod, self.including_init_containers, false);
-            let restarts: i64 = containers().map(|container| i64::from(container.restarts)).sum();
-            let is_in = |state: &String| {
-                state == shared::phase_name(&pod) || containers().any(|c| c.waiting.as_ref() == Some(state))
-            };
+            let restarts = self.restarts(&pod);
             if restarts < threshold {
                 planner.note(pod, || format!("{restarts} restarts < {threshold}"));
-            } else if self.states.is_empty() || self.states.iter().any(is_in) {
+            } else if self.is_in_listed_state(&pod) {
                 let offer = Offer::new(pod, "TooManyRestarts", format!("{restarts} restarts ≥ {threshold}"));
                 offers.push(offer.measuring(restarts as f64, threshold as f64));
             }

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use reseat_proto::{
-    Pod,
-    v1::{Diagnostic, Phase},
+    Pod, Time,
+    v1::{ContainerRole, Diagnostic, Phase},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -15,7 +15,7 @@ use crate::{
     cluster::PodView,
     planner::{Offer, Planner, Want},
     policy::{
-        Arguments, Place, Plugin, Point, Providers,
+        Arguments, Concern, Place, Plugin, Point, Providers,
         selector::{LabelSelector, NameFilter},
         values::Span,
     },
@@ -47,7 +47,28 @@ pub(super) struct StuckPods {
     include_unscheduled: bool,
 }
 
+/// Whether the kubelet has yet to set up the pod's volumes and sandbox. For a pod with an init
+/// container it reports that as `PodInitializing`, as it does while such a container runs.
+fn awaits_its_sandbox(pod: &Pod) -> bool {
+    let waiting = |role| {
+        let containers = pod.state.containers.iter().filter(|container| container.role() == role);
+        containers.filter(|container| container.waiting.as_deref() == Some("PodInitializing")).count()
+    };
+    let sidecars = pod.template.containers.iter().filter(|container| container.sidecar).count();
+    let has_started_none = waiting(ContainerRole::Init) >= (pod.template.init_images.len() + sidecars).max(1);
+    match pod.condition("PodReadyToStartContainers") {
+        Some((condition, _)) => {
+            condition.status == "False" && waiting(ContainerRole::Init) + waiting(ContainerRole::Regular) > 0
+        }
+        None => has_started_none,
+    }
+}
+
 impl StuckPods {
+    fn timeout(&self, own_seconds: Option<u64>) -> Duration {
+        Duration::from_secs(own_seconds.or(self.stuck_for_seconds).unwrap_or(900))
+    }
+
     fn reason<'a>(&self, planner: &Planner<'_, 'a>, pod: PodView<'a>) -> Option<&'a str> {
         let is_listed = |reason: &&str| {
             self.reasons.as_ref().map_or(REASONS.contains(reason), |listed| listed.iter().any(|one| one == reason))
@@ -63,6 +84,7 @@ impl StuckPods {
         dead_node
             .into_iter()
             .chain(shared::containers(pod.pod, true, false).filter_map(|c| c.waiting.as_deref()))
+            .chain(awaits_its_sandbox(&pod).then_some("ContainerCreating"))
             .find(is_listed)
     }
 }
@@ -80,6 +102,11 @@ impl Arguments for StuckPods {
         shared::each_one_of(reasons, &known, &args.get("reasons"))
     }
 
+    fn condemns(&self, pod: &Pod, now: Time) -> bool {
+        let own = pod.annotation(TIMEOUT).and_then(|text| text.trim().parse().ok());
+        pod.state.phase() == Phase::Pending && now.since(pod.created.unwrap_or(now)) >= self.timeout(own)
+    }
+
     fn selects(&self, pod: &Pod) -> bool {
         self.namespaces.allows_namespace_of(pod)
             && self.label_selector.matches(&pod.labels)
@@ -89,7 +116,7 @@ impl Arguments for StuckPods {
 
 impl Strategy for StuckPods {
     const PLUGIN: Plugin =
-        Plugin::new::<Self>("RemoveStuckPods", Point::Deschedule).even_if_unsettled().even_on_one_node();
+        Plugin::new::<Self>("RemoveStuckPods", Point::Deschedule).about(Concern::PodHealth).even_on_one_node();
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let (now, mut offers) = (planner.now(), Vec::new());
@@ -102,8 +129,7 @@ impl Strategy for StuckPods {
             // A pod that was created with its node set, on a dead node, never gets the condition.
             let Some(since) = pod.condition("PodScheduled").map_or(pod.created, |(_, since)| since) else { continue };
             let own = planner.annotation::<u64>(pod, TIMEOUT, |_| true, "a whole number of seconds");
-            let (timeout, lasted) =
-                (Duration::from_secs(own.or(self.stuck_for_seconds).unwrap_or(900)), now.since(since));
+            let (timeout, lasted) = (self.timeout(own), now.since(since));
             let offer =
                 Offer::new(pod, "Stuck", format!("{reason} for {} of a tolerated {}", Span(lasted), Span(timeout)));
             offers.push((
@@ -149,5 +175,27 @@ mod tests {
         assert_eq!(cluster.plan(policy("RemoveStuckPods", "{}")).evicted(), NONE);
         let on_request = policy("RemoveStuckPods", "{includeUnscheduled: true}").with("maxNoOfPodsToEvictPerNode: 1");
         assert_eq!(cluster.plan(on_request).evicted(), ["x", "y"]);
+    }
+
+    #[test]
+    fn a_pod_with_an_init_container_is_stuck_until_it_has_a_sandbox_and_not_while_that_container_runs() {
+        let initializing =
+            |name| pending(name, 999).waiting("PodInitializing").add("/spec/initContainers", json!({"name": "init"}));
+        let init_waits = |pod: Pod| {
+            pod.add("/status/initContainerStatuses", json!({"state": {"waiting": {"reason": "PodInitializing"}}}))
+        };
+        let sandbox = |pod: Pod, status| {
+            pod.add("/status/conditions", json!({"type": "PodReadyToStartContainers", "status": status}))
+        };
+        let pods = [
+            sandbox(init_waits(initializing("unmountable")), "False"),
+            init_waits(initializing("old-kubelet")),
+            sandbox(init_waits(initializing("pulling")), "True"),
+            initializing("migrating"),
+        ];
+        assert_eq!(
+            cluster([node("a").pods(pods)]).plan(policy("RemoveStuckPods", "{}")).evicted(),
+            ["old-kubelet", "unmountable"]
+        );
     }
 }

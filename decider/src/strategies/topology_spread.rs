@@ -12,7 +12,7 @@ use super::{
     shared::levelling::{self, DomainCounts, Goal},
 };
 use crate::{
-    cluster::{DomainId, Matcher, NodeSet, PodView, Role, Topology},
+    cluster::{DomainId, Matcher, NodeSet, PodView, Topology},
     gates::NodeFit,
     planner::{Offer, Planner, Want},
     policy::{
@@ -197,8 +197,7 @@ impl TopologySpread {
     fn level<'a>(&self, planner: &mut Planner<'_, 'a>, rule: &Rule<'a>) {
         let mut pods: Vec<_> = planner.cluster().select(&rule.matcher).collect();
         let present = pods.iter().flat_map(|&pod| planner.placement().presence(pod));
-        let lasting = present
-            .filter(|there| matches!(there.role, Role::Live | Role::Arrived) && rule.nodes.0.contains(there.node));
+        let lasting = present.filter(|there| there.role.lasts() && rule.nodes.0.contains(there.node));
         let (levels, mean) =
             rule.levels(&lasting.filter_map(|there| rule.topology.domain(there.node)).collect::<Vec<_>>());
         if levels.skew() > rule.max_skew() {

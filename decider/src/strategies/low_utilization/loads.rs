@@ -43,6 +43,10 @@ impl Loads {
             let Some(Load { used, capacity }) = self.table[node.index() * self.width + at] else {
                 return Some("whose usage is not known".into());
             };
+            // A pod is no burden on a resource that it does not use. A query says nothing of single pods.
+            if amounts[at] == 0 && amounts.iter().any(|&amount| amount > 0) {
+                return None;
+            }
             let after = percent(used.saturating_add(amounts[at]), capacity);
             (after > target + 1e-9)
                 .then(|| format!("taking its {} to {} > {}", scale.resources[at], Percent(after), Percent(target)))

@@ -1,26 +1,29 @@
 //! Offers pods from nodes above their target, while nodes below their threshold have room.
 
 mod loads;
+mod relief;
+mod source;
 
 use foldhash::HashMap;
 use reseat_proto::{
     Pod,
-    v1::{Cause, Diagnostic, Kind, Level, NodeFinding, Resources},
+    v1::{Diagnostic, Kind, Level, NodeFinding},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::loads::Loads;
+use self::{
+    relief::Pass,
+    source::{Metrics, Source},
+};
 use super::{
     Strategy,
-    shared::utilization::{self, Headroom, NodeUsage, Percent, Scale, Thresholds},
+    shared::utilization::{self, Headroom, NodeUsage, Scale, Thresholds},
 };
 use crate::{
-    cluster::{Cluster, NodeId, Placement},
-    gates::keep_if,
-    planner::{Offer, Planner, Verdict, Want},
-    policy::Needs,
-    policy::{Arguments, Place, Plugin, Point, Providers, hints, selector::NameFilter},
+    cluster::NodeId,
+    planner::Planner,
+    policy::{Arguments, Needs, Place, Plugin, Point, Providers, selector::NameFilter},
 };
 
 /// The one resource that a Prometheus query measures.
@@ -53,175 +56,13 @@ struct Limits {
     node: Option<usize>,
 }
 
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-struct Metrics {
-    /// KubernetesMetrics or Prometheus.
-    source: String,
-    prometheus: Option<Query>,
-    /// Deprecated: use source KubernetesMetrics.
-    metrics_server: bool,
-}
-
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(default)]
-struct Query {
-    /// Gives a value from 0 to 1 for each node, with its name as the instance label.
-    query: String,
-}
-
-#[derive(Debug, Default, PartialEq)]
-enum Source {
-    #[default]
-    Requests,
-    Kubernetes,
-    Prometheus(String),
-    /// Upstream loads such a policy, and the plugin does nothing.
-    Unusable,
-}
-
-impl Source {
-    fn of(metrics: &Metrics, place: &Place<'_>, providers: Providers) -> Result<Self, Diagnostic> {
-        let unusable = |problem: &str| {
-            place.warn(format_args!("{problem}. Until then this plugin evicts nothing"));
-            Ok(Self::Unusable)
-        };
-        let provided = |is_there, name: &str, source| match is_there {
-            true => Ok(source),
-            false => unusable(&format!("add a {name} source to the top-level metricsProviders")),
-        };
-        match (metrics.source.as_str(), metrics.metrics_server) {
-            ("KubernetesMetrics", true) => {
-                Err(place.get("metricsServer").error("this deprecated key repeats source: remove it"))
-            }
-            ("KubernetesMetrics", _) if metrics.prometheus.is_some() => {
-                Err(place.get("prometheus").error("this needs source: Prometheus"))
-            }
-            ("Prometheus", server) => {
-                let query = metrics.prometheus.as_ref().map(|prometheus| prometheus.query.clone()).unwrap_or_default();
-                place.get("prometheus.query").require(!query.is_empty(), "give a query")?;
-                place.get("metricsServer").require(!server, "this contradicts source: remove it")?;
-                provided(providers.prometheus, "Prometheus", Self::Prometheus(query))
-            }
-            ("KubernetesMetrics", _) | (_, true) => {
-                provided(providers.kubernetes, "KubernetesMetrics", Self::Kubernetes)
-            }
-            (other, _) => unusable(&format!(
-                "unknown source {other:?}: {}",
-                hints::choose(other, &["KubernetesMetrics", "Prometheus"])
-            )),
-        }
-    }
-
-    fn of_node(&self, placement: &Placement<'_>, node: NodeId, resources: &[&str]) -> Option<NodeUsage> {
-        let (cluster, requested) = (placement.cluster, &placement.requested[node]);
-        let name = &cluster.nodes[node].name;
-        match self {
-            Self::Prometheus(query) => {
-                let result = cluster.snapshot.query_results.iter().find(|result| result.query == *query)?;
-                let share = result.nodes.get(name).filter(|share| (0.0..=1.0).contains(*share))?;
-                Some(NodeUsage { node, used: vec![(share * 100.0) as i64], capacity: vec![100] })
-            }
-            Self::Requests if !cluster.doubtful.contains(node) => {
-                Some(NodeUsage::requested(placement, node, resources))
-            }
-            Self::Kubernetes if resources.len() == 3 => {
-                let measured = cluster.node_metrics.get("", name)?.usage.as_ref()?;
-                let used = utilization::each(&Resources { pods: requested.pods, ..measured.clone() }, resources);
-                Some(NodeUsage { used, ..NodeUsage::requested(placement, node, resources) })
-            }
-            _ => None,
-        }
-    }
-
-    fn of_pod(&self, cluster: &Cluster<'_>, pod: &Pod, resources: &[&str]) -> Option<Vec<i64>> {
-        let mut measured = Resources { pods: 1, ..Resources::default() };
-        if *self == Self::Kubernetes {
-            for container in &cluster.pod_metrics.get(&pod.namespace, &pod.name)?.containers {
-                measured.add(container.usage.as_ref()?, 1);
-            }
-        }
-        let amounts = if *self == Self::Requests { pod.requests() } else { &measured };
-        Some(utilization::each(amounts, resources))
-    }
-
-    /// Of all nodes, since the scheduler may pick one that the profile does not select.
-    fn loads(&self, placement: &Placement<'_>, resources: &[&str]) -> Loads {
-        let nodes = || (0..placement.cluster.nodes.len()).map(NodeId::new);
-        let mut loads = Loads::new(resources.len(), nodes().map(|node| self.of_node(placement, node, resources)));
-        if *self == Self::Requests {
-            nodes().for_each(|node| loads.add(node, &utilization::each(&placement.arriving[node], resources), 1));
-        }
-        loads
-    }
-
-    fn noun(&self) -> &'static str {
-        if *self == Self::Requests { "requests" } else { "usage" }
-    }
-}
-
-/// One run over the cluster.
-struct Pass<'s, 'a> {
-    args: &'s LowUtilization,
-    scale: Scale<'s>,
-    /// By node.
-    usages: Vec<Option<NodeUsage>>,
-    headroom: Headroom<'a>,
-    loads: Loads,
-}
-
-impl<'a> Pass<'_, 'a> {
-    /// `taken` pods have left the node in this interval already, and count against `evictionLimits`.
-    fn relieve(&mut self, planner: &mut Planner<'_, 'a>, mut usage: NodeUsage, taken: usize) {
-        let (args, target) = (self.args, usage.amounts(&self.scale.high));
-        // A query says nothing of single pods, so one pod a node goes unless the policy says otherwise.
-        let unset = if matches!(args.source, Source::Prometheus(_)) { 1 } else { usize::MAX };
-        let mut allowed = args.eviction_limits.node.unwrap_or(unset).saturating_sub(taken);
-        for (pod, screening) in utilization::candidates(planner, usage.node) {
-            let over = (0..target.len()).filter(|&at| usage.used[at] > target[at]);
-            let Some(worst) = over.max_by(|&a, &b| usage.percent(a).total_cmp(&usage.percent(b))) else { return };
-            if allowed == 0 || self.headroom.exhausted().is_some() {
-                return;
-            }
-            let (used, most) = (usage.percent(worst), self.scale.high.get(worst).copied().unwrap_or(100.0));
-            let message =
-                format!("{} {} {} > {}", self.scale.resources[worst], args.source.noun(), Percent(used), Percent(most));
-            let amounts = args.source.of_pod(planner.cluster(), &pod, &self.scale.resources);
-            let offer = Offer::new(pod, "NodeOverused", message)
-                .measuring(used, most)
-                .provided(keep_if(
-                    !args.selects(&pod),
-                    Cause::NotSelected,
-                    || "evictableNamespaces excludes its namespace",
-                ))
-                .provided(self.headroom.admits(&pod))
-                .provided(keep_if(amounts.is_none(), Cause::NoMetrics, || "it has no metrics"));
-            let amounts = amounts.unwrap_or_default();
-            match planner.decide(
-                offer,
-                screening,
-                Want::Elsewhere(&|_, _, node| self.loads.overloads(node, &amounts, &self.scale)),
-            ) {
-                Verdict::Evicted { landing } => {
-                    allowed -= 1;
-                    utilization::subtract(&mut usage.used, &amounts);
-                    self.headroom.take(&amounts);
-                    self.usages[usage.node] = Some(usage.clone());
-                    self.loads.add(usage.node, &amounts, -1);
-                    landing.into_iter().for_each(|node| self.loads.add(node, &amounts, 1));
-                }
-                verdict if verdict.closes_node() => return,
-                Verdict::Kept(_) => {}
-            }
-        }
-    }
-}
-
 impl LowUtilization {
-    fn scale<'s>(&self, resources: Vec<&'s str>, usages: &[NodeUsage]) -> Scale<'s> {
+    fn scale<'s>(&self, resources: Vec<&'s str>, usages: &[NodeUsage], is_careful: bool) -> Scale<'s> {
         let percents = |thresholds: &Thresholds, sign: f64| {
             let each = thresholds.0.values().enumerate().map(|(at, &percent)| {
-                let mean = usages.iter().map(|usage| usage.percent(at)).sum::<f64>() / usages.len() as f64;
+                // Upstream takes a node that lacks the resource to use 0% of it.
+                let counted = || usages.iter().filter(|usage| !is_careful || usage.capacity[at] > 0);
+                let mean = counted().map(|usage| usage.percent(at)).sum::<f64>() / counted().count().max(1) as f64;
                 if self.use_deviation_thresholds { (mean + sign * percent).clamp(0.0, 100.0) } else { percent }
             });
             each.collect()
@@ -230,8 +71,7 @@ impl LowUtilization {
     }
 
     fn measure(&self, planner: &mut Planner<'_, '_>, resources: &[&str]) -> Vec<NodeUsage> {
-        let measured =
-            planner.nodes().iter().map(|node| self.source.of_node(planner.placement(), node, resources).ok_or(node));
+        let measured = planner.nodes().iter().map(|node| self.source.of_node(planner, node, resources).ok_or(node));
         let (usages, unknown): (Vec<_>, Vec<_>) = measured.partition(Result::is_ok);
         if let Some(&Err(node)) = unknown.first() {
             let name = &planner.cluster().nodes[node].name;
@@ -285,11 +125,13 @@ impl Strategy for LowUtilization {
         let resources =
             if matches!(self.source, Source::Prometheus(_)) { vec![METRIC] } else { self.thresholds.with_basics() };
         let usages = self.measure(planner, &resources);
-        let scale = self.scale(resources, &usages);
+        let is_careful = planner.requires_landing();
+        let scale = self.scale(resources, &usages, is_careful);
         let level = |usage: &NodeUsage| match (
             usage.is_within(&scale.low) && cluster.uncordoned.contains(usage.node),
             usage.is_within(&scale.high),
         ) {
+            _ if is_careful && usage.lacks_all(&scale) => Level::Within,
             (true, _) => Level::Under,
             (_, true) => Level::Within,
             _ => Level::Over,
@@ -307,12 +149,16 @@ impl Strategy for LowUtilization {
         let levels: Vec<_> = usages.iter().map(level).collect();
         let headroom = Headroom::new(cluster, under(), &scale);
         let mut by_node = vec![None; planner.cluster().nodes.len()];
-        usages.iter().for_each(|usage| by_node[usage.node] = Some(usage.clone()));
-        let loads = self.source.loads(planner.placement(), &scale.resources);
+        for usage in &usages {
+            by_node[usage.node] = Some(usage.clone());
+        }
+        let loads = self.source.loads(planner, &scale.resources);
         let mut pass = Pass { args: self, scale, usages: by_node, headroom, loads };
 
         let mut taken = HashMap::<NodeId, usize>::default();
-        planner.recently_relieved().for_each(|node| *taken.entry(node).or_default() += 1);
+        for node in planner.recently_relieved() {
+            *taken.entry(node).or_default() += 1;
+        }
         for usage in over.into_iter().filter(|_| idle.is_none()) {
             let taken = taken.get(&usage.node).copied().unwrap_or(0);
             // Real usage lags behind evictions, so by it a node is relieved at most once an interval.
@@ -391,10 +237,48 @@ mod tests {
     fn with_landing_it_passes_over_pods_that_cannot_use_the_idle_node() {
         let pods = [
             replicas("a-pinned", 5, |pod| pod.cpu(1000).selecting(HOST, "hot")),
-            vec![pod("free").cpu(1000), pod("huge").cpu(3000)],
+            vec![pod("free").cpu(1000), pod("huge").cpu(3500)],
         ];
         let plan = cluster([node("hot").pods(pods.concat()), node("idle").cpu(6)]).plan(balancing("").landing());
         assert_eq!(plan.landings(), [("free", "idle")]);
         assert_eq!((plan.kept("a-pinned-0"), plan.kept("huge")), (Some(Cause::WouldReturn), Some(Cause::WouldNotHelp)));
+    }
+
+    #[test]
+    fn with_landing_it_takes_the_fewest_pods_of_a_priority_and_none_that_frees_nothing() {
+        let evicted = |sizes: &[(i64, i32)]| {
+            let sized =
+                sizes.iter().enumerate().map(|(n, &(cpu, priority))| pod(&format!("p{n}")).cpu(cpu).priority(priority));
+            cluster([node("hot").pods(sized.chain([pod("a-idle").priority(0)])), node("idle").cpu(100)])
+                .plan(balancing("").landing())
+                .evicted()
+        };
+        assert_eq!(evicted(&[(500, 0), (500, 0), (500, 0), (3500, 0), (1500, 0)]), ["p4"]);
+        assert_eq!(evicted(&[(1000, 0), (2000, 0), (2500, 0), (500, 0), (2400, 0)]), ["p0", "p2"]);
+        assert_eq!(evicted(&[(500, 0), (4000, 1), (2000, 1)]), ["p0", "p2"]);
+    }
+
+    #[test]
+    fn with_landing_terminating_pods_overload_no_node() {
+        let pods = [pod("staying").cpu(4000).using(4000, 1), pod("going").cpu(4000).using(4000, 1).terminating()];
+        let cluster = cluster([node("hot").using(8000).pods(pods), node("idle").using(0)]);
+        for policy in
+            [balancing(""), balancing("metricsUtilization: {source: KubernetesMetrics}").with(KUBERNETES_METRICS)]
+        {
+            assert_eq!(cluster.plan(policy.clone()).evicted(), ["staying"]);
+            assert_eq!(cluster.plan(policy.landing()).evicted(), NONE);
+        }
+    }
+
+    #[test]
+    fn with_landing_a_resource_that_a_node_lacks_is_ignored_on_it() {
+        let policy = policy(
+            "LowNodeUtilization",
+            "{thresholds: {cpu: 20, nvidia.com/gpu: 20}, targetThresholds: {cpu: 50, nvidia.com/gpu: 50}}",
+        );
+        let cluster =
+            cluster([node("hot").gpus(4).pods([pod("train").cpu(4000).gpus(1), pod("web").cpu(4500)]), node("idle")]);
+        assert_eq!(cluster.plan(policy.clone()).evicted(), NONE);
+        assert_eq!(cluster.plan(policy.landing()).landings(), [("web", "idle")]);
     }
 }

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    cluster::{Cluster, NodeId, Placement, PodView},
+    cluster::{Cluster, NodeId, PodView},
     gates::{Gate, keep_if},
     matching::tolerates,
     planner::{Planner, Screening},
@@ -55,9 +55,14 @@ pub(crate) struct NodeUsage {
 
 impl NodeUsage {
     /// By requests.
-    pub(crate) fn requested(placement: &Placement<'_>, node: NodeId, resources: &[&str]) -> Self {
-        let (used, capacity) = (&placement.requested[node], placement.cluster.nodes[node].allocatable());
-        Self { node, used: each(used, resources), capacity: each(capacity, resources) }
+    pub(crate) fn requested(planner: &Planner<'_, '_>, node: NodeId, resources: &[&str]) -> Self {
+        let (used, capacity) = (planner.requested(node), planner.cluster().nodes[node].allocatable());
+        Self { node, used: each(&used, resources), capacity: each(capacity, resources) }
+    }
+
+    /// Whether the node has none at all of any resource that the thresholds list.
+    pub(crate) fn lacks_all(&self, scale: &Scale<'_>) -> bool {
+        self.capacity[..scale.low.len()].iter().all(|&capacity| capacity <= 0)
     }
 
     pub(crate) fn percent(&self, resource: usize) -> f64 {
@@ -128,6 +133,11 @@ impl<'a> Headroom<'a> {
     /// The first resource of which nothing is left.
     pub(crate) fn exhausted(&self) -> Option<usize> {
         self.left.iter().position(|&left| left <= 0)
+    }
+
+    /// The first resource of which `amounts` has some, and nothing is left.
+    pub(crate) fn exhausted_for(&self, amounts: &[i64]) -> Option<usize> {
+        self.left.iter().zip(amounts).position(|(&left, &amount)| left <= 0 && amount > 0)
     }
 
     pub(crate) fn take(&mut self, amounts: &[i64]) {

@@ -1,0 +1,124 @@
+//! Whether a pod's owner would replace it, and whether its workload can spare it meanwhile.
+//!
+//! Where an owner is not known, or has no status yet, these gates go by the pods.
+
+use reseat_proto::v1::{Cause, Controller, Kind};
+
+use super::{Candidate, Gate, Replicas, keep_if, protections::asks_for_eviction};
+use crate::policy::Concern;
+
+impl Candidate<'_> {
+    /// The pod's own controller.
+    fn owner(&self) -> Option<&Controller> {
+        let reference = self.pod.controller()?;
+        let found = self.facts.controller(Kind::named(&reference.kind)?, &reference.name)?;
+        (found.observed && found.uid == reference.uid).then_some(found)
+    }
+
+    fn deployment(&self) -> Option<&Controller> {
+        let workload = self.pod.workload();
+        if workload.kind() != "Deployment" {
+            return None;
+        }
+        self.facts.controller(Kind::Deployment, workload.name()).filter(|deployment| deployment.observed)
+    }
+
+    /// How many pods the workload is meant to have.
+    fn wanted(&self) -> Option<i64> {
+        if let Some(deployment) = self.deployment() {
+            return Some(deployment.wanted.into());
+        }
+        let (workload, owner) = (self.pod.workload(), self.owner()?);
+        if !matches!(workload.kind(), "Deployment" | "Rollout") || owner.owner.is_none() {
+            return Some(owner.wanted.into());
+        }
+        let named_alike = self.facts.replica_sets(&format!("{}-", workload.name()));
+        Some(named_alike.iter().filter(|set| set.owner == owner.owner).map(|set| i64::from(set.wanted)).sum())
+    }
+
+    fn is_controlled_by(&self, kind: &str) -> bool {
+        self.pod.controller().is_some_and(|owner| owner.kind == kind)
+    }
+
+    /// Whether only a live migration keeps this eviction from taking a workload's last ready pod down.
+    pub(super) fn rests_on_migration(&self) -> bool {
+        self.charge().background && self.is_guarded_last_replica()
+    }
+
+    fn is_guarded_last_replica(&self) -> bool {
+        self.rules.profile.additions.keep_last_ready_replica == Some(true)
+            && self.pod.is_available()
+            && self.facts.replicas().available <= 1
+    }
+}
+
+/// A Job counts an evicted pod as a failure, and loses its work.
+pub(super) fn job_may_lose_it(candidate @ &Candidate { rules, pod, .. }: &Candidate<'_>) -> Gate {
+    let is_guarded = rules.profile.additions.let_jobs_finish == Some(true)
+        && candidate.is_controlled_by("Job")
+        && !pod.is_terminal()
+        && !asks_for_eviction(pod);
+    let is_at_fault = || rules.plugin.concern == Concern::PodHealth || candidate.is_proposed_and_condemned();
+    keep_if(is_guarded && !is_at_fault(), Cause::JobRunning, || "its Job is still running")
+}
+
+pub(super) fn owner_creates_pods(candidate @ &Candidate { rules, pod, facts, .. }: &Candidate<'_>) -> Gate {
+    if !rules.profile.additions.counts_on_replacements() || pod.is_terminal() || pod.state.terminating {
+        return Ok(());
+    }
+    for Controller { name, blocked, .. } in [candidate.owner(), candidate.deployment()].into_iter().flatten() {
+        keep_if(!blocked.is_empty(), Cause::NotReplaced, || format!("its owner {name} {blocked}"))?;
+    }
+    // These two kinds do not say in their status that creating a pod has failed.
+    let is_job = candidate.is_controlled_by("Job");
+    let Some(owner) = candidate.owner().filter(|_| is_job || candidate.is_controlled_by("StatefulSet")) else {
+        return Ok(());
+    };
+    let Replicas { total, available, .. } = facts.replicas();
+    let waits_for_its_pods = !is_job && !owner.parallel && available < total;
+    keep_if(total < owner.wanted.into() && !waits_for_its_pods, Cause::NotReplaced, || {
+        format!("its owner {} has created only {total} of its {} pods", owner.name, owner.wanted)
+    })
+}
+
+/// An `OrderedReady` StatefulSet creates a pod only while all of a lower ordinal are ready.
+pub(super) fn is_next_in_order(candidate @ &Candidate { rules, pod, facts, .. }: &Candidate<'_>) -> Gate {
+    if !rules.profile.additions.requires_landing() || !candidate.is_controlled_by("StatefulSet") || pod.is_terminal() {
+        return Ok(());
+    }
+    let (owner, replicas) = (candidate.owner(), facts.replicas());
+    let Some((set, Ok(ordinal))) = pod.name.rsplit_once('-').map(|(set, ordinal)| (set, ordinal.parse::<i32>())) else {
+        return Ok(());
+    };
+    if owner.is_some_and(|owner| owner.parallel) {
+        return Ok(());
+    }
+    keep_if(replicas.moving > 0, Cause::NotReplaced, || "its StatefulSet replaces one pod at a time")?;
+    if owner.is_some_and(|owner| replicas.available >= owner.wanted.into()) {
+        return Ok(());
+    }
+    for lower in owner.map_or(0, |owner| owner.first_ordinal)..ordinal {
+        let name = format!("{set}-{lower}");
+        keep_if(!facts.is_available(&name), Cause::NotReplaced, || {
+            format!("its StatefulSet would not replace it while {name} is not ready")
+        })?;
+    }
+    Ok(())
+}
+
+pub(super) fn workload_can_spare(candidate @ &Candidate { rules, pod, facts, .. }: &Candidate<'_>) -> Gate {
+    // Evicting a pod that is unavailable already costs its workload nothing.
+    if !pod.is_available() {
+        return Ok(());
+    }
+    if let Some(share) = rules.profile.additions.max_unavailable_per_workload {
+        let Replicas { total, available, .. } = facts.replicas();
+        let size = candidate.wanted().unwrap_or(total).max(0);
+        let (unavailable, most) = ((size - available).max(0), share.of(size as usize).max(1));
+        keep_if(unavailable as usize >= most, Cause::MaxUnavailable, || {
+            format!("{unavailable} of its workload's {size} pods would be unavailable already, and {most} may be")
+        })?;
+    }
+    let is_outage = candidate.is_guarded_last_replica() && !candidate.charge().background;
+    keep_if(is_outage, Cause::LastReadyReplica, || "its workload's last ready pod")
+}

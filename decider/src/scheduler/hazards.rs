@@ -1,0 +1,122 @@
+//! The nodes that the scheduler would bind a pod to, and on which it could not run.
+
+use std::cell::OnceCell;
+
+use foldhash::{HashMap, HashSet};
+use reseat_proto::{Workload, v1::NodeRules};
+
+use super::Scheduler;
+use crate::cluster::{Cluster, NamespaceId, NodeId, NodeSet, Placement, PodView};
+
+const PLATFORM_LABELS: [&str; 2] = ["kubernetes.io/os", "kubernetes.io/arch"];
+
+/// A node's values of [`PLATFORM_LABELS`].
+type Platform<'a> = [Option<&'a str>; 2];
+
+/// Some nodes, and what is wrong with each of them.
+pub(crate) type Hazard = (NodeSet, String);
+
+pub(super) struct Hazards<'a> {
+    dead: NodeSet,
+    platforms: Vec<(Platform<'a>, NodeSet)>,
+    /// The platforms on which each workload has a Ready pod.
+    proven: OnceCell<HashSet<(Workload<'a>, Platform<'a>)>>,
+    /// The pods that mount each claim.
+    mounts: OnceCell<HashMap<(NamespaceId, &'a str), Vec<PodView<'a>>>>,
+}
+
+fn platform_of<'a>(cluster: &Cluster<'a>, node: NodeId) -> Platform<'a> {
+    PLATFORM_LABELS.map(|key| cluster.nodes[node].labels().get(key))
+}
+
+/// Whether the rules select, prefer or tolerate nodes by this very label.
+fn names(rules: &NodeRules, key: &str, value: &str) -> bool {
+    let required = rules.required.iter().flat_map(|selector| &selector.node_selector_terms);
+    let preferred = rules.preferred.iter().filter_map(|weighted| weighted.preference.as_ref());
+    let mut tests = required.chain(preferred).flat_map(|term| &term.match_expressions);
+    tests.any(|test| test.key == key && test.operator == "In" && test.values.iter().any(|listed| listed == value))
+        || rules.node_selector.iter().any(|label| label.key == key && label.value == value)
+        || rules.tolerations.iter().any(|toleration| toleration.key == key && toleration.value == value)
+}
+
+impl<'a> Hazards<'a> {
+    pub(super) fn new(cluster: &Cluster<'a>) -> Self {
+        let mut platforms = std::collections::BTreeMap::new();
+        for node in (0..cluster.nodes.len()).map(NodeId::new) {
+            platforms.entry(platform_of(cluster, node)).or_insert_with(|| cluster.no_nodes()).set(node, true);
+        }
+        Self {
+            dead: cluster.nodes_where(|node| node.unready),
+            platforms: platforms.into_iter().collect(),
+            proven: OnceCell::new(),
+            mounts: OnceCell::new(),
+        }
+    }
+
+    /// An image may be built for just the platform that its pod runs on now.
+    fn foreign(&self, cluster: &Cluster<'a>, pod: PodView<'a>, found: &mut Vec<Hazard>) {
+        let Some(own) = pod.at.map(|node| platform_of(cluster, node)) else { return };
+        for (platform, nodes) in &self.platforms {
+            let unnamed = (0..own.len()).find_map(|at| {
+                let (key, ours, theirs) = (PLATFORM_LABELS[at], own[at]?, platform[at]?);
+                (ours != theirs && !names(&pod.node_rules, key, theirs)).then_some(theirs)
+            });
+            if let Some(value) = unnamed
+                && !self.proven(cluster).contains(&(pod.pod.workload(), *platform))
+            {
+                found.push((nodes.clone(), format!("which is {value}, where none of its workload is Ready")));
+            }
+        }
+    }
+
+    fn proven(&self, cluster: &Cluster<'a>) -> &HashSet<(Workload<'a>, Platform<'a>)> {
+        self.proven.get_or_init(|| {
+            let ready = cluster.pods.iter().filter(|pod| pod.is_available());
+            ready.filter_map(|pod| Some((pod.pod.workload(), platform_of(cluster, pod.at?)))).collect()
+        })
+    }
+
+    /// A ReadWriteOnce disk stays attached to the node of any other pod that mounts it.
+    fn without_its_disk(&self, placement: &Placement<'a>, pod: PodView<'a>, found: &mut Vec<Hazard>) {
+        let cluster = placement.cluster;
+        for claim in pod.claims.iter().filter_map(|name| cluster.claims.get(&pod.namespace, name)) {
+            if !claim.single_node || cluster.volumes.get("", &claim.volume).is_some_and(|volume| volume.many_nodes) {
+                continue;
+            }
+            let mounts = self.mounts(cluster).get(&(pod.space, claim.name.as_str()));
+            for &other in mounts.into_iter().flatten().filter(|other| other.id != pod.id) {
+                if let Some(holder) = placement.presence(other).find(|there| there.role.lasts()) {
+                    let why = format!("while {} holds its ReadWriteOnce claim {} elsewhere", other.name, claim.name);
+                    found.push((cluster.no_nodes().with([holder.node]).inverted(), why));
+                    break;
+                }
+            }
+        }
+    }
+
+    fn mounts(&self, cluster: &Cluster<'a>) -> &HashMap<(NamespaceId, &'a str), Vec<PodView<'a>>> {
+        self.mounts.get_or_init(|| {
+            let mut mounts = HashMap::<_, Vec<_>>::default();
+            for &pod in cluster.pods.iter().filter(|pod| pod.at.is_some() && !pod.terminal) {
+                for claim in &pod.pod.claims {
+                    mounts.entry((pod.space, claim.as_str())).or_default().push(pod);
+                }
+            }
+            mounts.retain(|_, pods| pods.len() > 1);
+            mounts
+        })
+    }
+}
+
+impl<'a> Scheduler<'a> {
+    /// Where the pod's replacement could not run, whether or not the scheduler would pick those nodes.
+    pub(crate) fn hazards(&self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<Hazard> {
+        let mut found = Vec::new();
+        if !self.hazards.dead.is_empty() {
+            found.push((self.hazards.dead.clone(), "which is not ready".into()));
+        }
+        self.hazards.foreign(placement.cluster, pod, &mut found);
+        self.hazards.without_its_disk(placement, pod, &mut found);
+        found
+    }
+}

@@ -1,0 +1,75 @@
+//! What a replacement can count on, whatever nodes the earlier ones get, and which of those could
+//! shut it out of a node by a rule.
+
+use std::rc::Rc;
+
+use reseat_proto::v1::Resources;
+
+use super::{Scheduler, World};
+use crate::cluster::{CounterId, NodeId, NodeSet, Placement, PodView, Role, Topology};
+
+/// The replacements whose node is not certain.
+const UNDECIDED: &[Role] = &[Role::Tied, Role::Late];
+
+/// Undecided replacements, each of which may close one domain to a pod.
+pub(crate) struct Clash<'a> {
+    pub(crate) topology: Rc<Topology<'a>>,
+    pub(crate) rivals: i32,
+    /// Whether any of them comes late.
+    pub(crate) is_late: bool,
+    /// Whether the pod's own replicas are among them, if any of those is undecided.
+    pub(crate) includes_twins: bool,
+}
+
+pub(crate) struct Prospects<'a> {
+    /// The nodes that it could get if they were empty.
+    pub(crate) reach: NodeSet,
+    /// Those of them that have room for it, without the undecided replacements.
+    pub(crate) roomy: NodeSet,
+    /// Those of them that pass the other filters too.
+    pub(crate) places: NodeSet,
+    pub(crate) clashes: Vec<Clash<'a>>,
+    /// Whether its required affinity is to an undecided replacement.
+    pub(crate) follows_undecided: bool,
+}
+
+impl<'a> Scheduler<'a> {
+    pub(crate) fn prospects(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Prospects<'a> {
+        let reach = self.reach(placement, pod);
+        let roomy = reach.clone().and(self.room.fitting(placement, pod, World::Certain));
+        let places = self.filter(placement, pod, World::Certain).nodes.and(&roomy);
+        let mut clashes = Vec::from_iter(self.attached.clash(placement.cluster, pod, &places));
+        for (_, counter) in [self.host_claims(placement, pod), self.foes(placement, pod)].concat() {
+            clashes.extend(self.clash(pod, counter, self.counts[counter].topology.clone()));
+        }
+        for (key, counter) in self.spread_among(placement, pod) {
+            clashes.extend(self.clash(pod, counter, placement.cluster.topology(key)));
+        }
+        let partners = self.partners(placement, pod);
+        let follows_undecided = partners.into_iter().any(|counter| self.counts[counter].total.of(UNDECIDED) > 0);
+        Prospects { reach, roomy, places, clashes, follows_undecided }
+    }
+
+    fn clash(&self, pod: PodView<'a>, counter: CounterId, topology: Rc<Topology<'a>>) -> Option<Clash<'a>> {
+        let total = self.counts[counter].total;
+        let clash = Clash {
+            topology,
+            rivals: total.of(UNDECIDED),
+            is_late: total.of(&[Role::Late]) > 0,
+            includes_twins: self.counts.includes(counter, pod.id),
+        };
+        (clash.rivals > 0).then_some(clash)
+    }
+
+    /// How many pods of this size a node is sure to have room for, as of the last [`Self::prospects`].
+    pub(crate) fn slots(&self, size: &Resources, node: NodeId) -> i64 {
+        self.room.slots(size, node, World::Certain)
+    }
+
+    /// Whether anything but room can keep the pod off a node, and can go away with an eviction.
+    pub(crate) fn depends_on_other_pods(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> bool {
+        !self.host_claims(placement, pod).is_empty()
+            || !self.foes(placement, pod).is_empty()
+            || !self.spread_among(placement, pod).is_empty()
+    }
+}
