@@ -30,6 +30,9 @@ enum Balance {
     Result,
     /// From 1.36: how much the pod improves that.
     Improvement,
+    /// The same without rounding its two terms. It stands for 1.36 where the version is not known, so that no
+    /// pod stays for a point of rounding in a formula that its cluster may not have.
+    UnroundedImprovement,
 }
 
 /// One request, on every node.
@@ -96,7 +99,7 @@ impl<'a> Room<'a> {
         let mut room = Self {
             cluster,
             balances: match cluster.snapshot.kubernetes_minor {
-                0 => &[Balance::Result, Balance::Improvement],
+                0 => &[Balance::Result, Balance::UnroundedImprovement],
                 1..36 => &[Balance::Result],
                 36.. => &[Balance::Improvement],
             },
@@ -227,14 +230,15 @@ fn balance_score(requests: &Resources, load: &Load, capacity: [i64; 2], formula:
     // From 50 to 100: how alike the used shares of cpu and memory are.
     let balance = |added: [i64; 2]| {
         if capacity.contains(&0) {
-            return 100;
+            return 100.0;
         }
         let [cpu, memory] =
             [0, 1].map(|at| (held[at].saturating_add(added[at]) as f64 / capacity[at] as f64).clamp(0.0, 1.0));
-        ((1.0 - ((cpu - memory) / 2.0).abs()) * 100.0) as u8
+        (1.0 - ((cpu - memory) / 2.0).abs()) * 100.0
     };
     match formula {
-        Balance::Result => balance(wanted),
-        Balance::Improvement => 50 + (50 + balance(wanted) - balance([0, 0])) / 2,
+        Balance::Result => balance(wanted) as u8,
+        Balance::Improvement => 50 + (50 + balance(wanted) as u8 - balance([0, 0]) as u8) / 2,
+        Balance::UnroundedImprovement => (75.0 + (balance(wanted) - balance([0, 0])) / 2.0) as u8,
     }
 }
