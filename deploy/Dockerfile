@@ -2,9 +2,9 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --release -p reseat -p reseat-actuator -p reseat-decider
+RUN cargo build --locked --profile dist -p reseat -p reseat-actuator -p reseat-decider
 # Upstream's chart runs /bin/descheduler.
-RUN install -s -D -t /out target/release/reseat target/release/reseat-actuator target/release/reseat-decider \
+RUN install -s -D -t /out target/dist/reseat target/dist/reseat-actuator target/dist/reseat-decider \
     && ln -s reseat-actuator /out/descheduler
 
 FROM gcr.io/distroless/cc-debian12:nonroot

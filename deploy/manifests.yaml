@@ -78,6 +78,7 @@ data:
       keepLastReadyReplica: true
       landing:
         require: true
+      letJobsFinish: true
       maxUnavailablePerWorkload: 25%
       pauseWithoutBudget: 5m
       settle: 2m
@@ -99,7 +100,9 @@ rules:
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
-- {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses, volumeattachments], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

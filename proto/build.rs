@@ -29,11 +29,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("reseat.v1.bin"), compiler.encode_file_descriptor_set())?;
     let descriptors = compiler.file_descriptor_set();
 
+    let has_grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();
     let mut builder = tonic_prost_build::configure()
         .build_transport(false)
+        .build_client(has_grpc)
+        .build_server(has_grpc)
         .btree_map(".")
         .boxed(".reseat.v1.Eviction.landing")
-        .codec_path("crate::codec::BoundedCodec");
+        .codec_path("crate::api::codec::BoundedCodec");
     for name in HASHED {
         builder = builder.type_attribute(format!(".reseat.v1.{name}"), "#[derive(Eq, Hash)]");
     }
@@ -45,8 +48,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         builder = builder
             .type_attribute(&path, r#"#[derive(serde::Serialize, serde::Deserialize)]"#)
             .type_attribute(&path, r#"#[serde(default, rename_all = "camelCase")]"#)
-            .field_attribute(&path, r#"#[serde(deserialize_with = "crate::json::or_default")]"#)
-            .field_attribute(&path, r#"#[serde(skip_serializing_if = "crate::json::is_default")]"#);
+            .field_attribute(&path, r#"#[serde(deserialize_with = "crate::api::json::or_default")]"#)
+            .field_attribute(&path, r#"#[serde(skip_serializing_if = "crate::api::json::is_default")]"#);
     }
     let mut config = tonic_prost_build::Config::new();
     config.enable_type_names();

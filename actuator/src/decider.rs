@@ -3,9 +3,8 @@
 use std::{fmt::Debug, sync::Arc, time::Duration};
 
 use prost::Message;
-use reseat_decider::{Context, Policy, Stopwatch, TIMINGS_HEADER};
+use reseat_decider::{Stopwatch, TIMINGS_HEADER};
 use reseat_proto::{
-    Snapshot, Time,
     transport::{MAX_MESSAGE_BYTES, Pool},
     v1::{self, Plan, Timing, decider_client::DeciderClient},
 };
@@ -13,17 +12,9 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Status, codec::CompressionEncoding};
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+use crate::question::Question;
 
-/// Everything that a plan depends on.
-#[derive(Debug, Clone)]
-#[allow(missing_docs)]
-pub struct Question {
-    pub snapshot: Arc<Snapshot>,
-    pub policy: Arc<Policy>,
-    pub now: Time,
-    pub context: Context,
-}
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Makes plans. Dropping a call stops its work.
 #[tonic::async_trait]

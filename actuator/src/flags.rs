@@ -10,7 +10,7 @@ use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser};
 use reseat_decider::parse_duration;
 use reseat_proto::transport::{TelemetryFlags, TlsFlags, go_bool, listen_address};
 
-use crate::{service::Grant, state::Location};
+use crate::{grants::Grant, store::Location};
 
 const EXAMPLES: &str = "\
 Examples:

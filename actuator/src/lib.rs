@@ -1,52 +1,41 @@
 //! Carries out eviction plans. It owns everything with state or effect, and no strategy.
 //!
 //! ```text
-//!             mirror ──snapshot──▶ decider ──plan──▶ queue ──check──▶ Eviction API
-//!  watches ─▶   │                     ▲                │                  │
-//!               └──pod changes──▶  ledger  ◀──reserve──┘◀─────answer──────┘
-//!                                     ↕
-//!                              state (a ConfigMap)
+//! watches, answers, timers, commands ──Event──▶ core ──Effect──▶ kube, store, report
 //! ```
 //!
-//! Each cluster has one task, in `cycle`, that owns its mirror and its ledger and never waits for
-//! I/O. `fleet` starts those tasks, and `service` lets other schedulers and operators reach them.
+//! `core` makes every decision, without I/O or a clock. `driver` is the async loop around it, one for each
+//! cluster. `fleet` starts drivers, and `service` lets other schedulers and operators reach them.
 
-mod api;
-mod cycle;
+mod core;
 mod decider;
-mod evict;
+mod driver;
+mod error;
 mod flags;
 mod fleet;
-mod lease;
-mod ledger;
-mod metrics;
-mod mirror;
+mod grants;
+mod kube;
+mod members;
+mod one_off_read;
 mod policy_file;
 mod process;
-mod runtime;
+mod question;
+mod report;
 mod service;
-mod state;
-mod survey;
-mod usage;
+mod store;
 
 use std::process::ExitCode;
 
-pub use api::{Access, Api, ApiError};
-pub use decider::{Decider, LocalDecider, Question, RemoteDecider};
-use reseat_proto::Time;
-pub use state::{Location, StateError};
-pub use survey::Survey;
+pub use self::{
+    decider::{Decider, LocalDecider, RemoteDecider},
+    error::{ApiError, StateError},
+    kube::{Access, Api},
+    one_off_read::Survey,
+    question::Question,
+    store::Location,
+};
 
 /// Runs `reseat-actuator` with the process's arguments.
 pub fn main() -> ExitCode {
     process::main()
-}
-
-/// kube and reqwest take their cryptography from the process. One that has some already keeps it.
-fn install_crypto() {
-    let _ = rustls::crypto::CryptoProvider::clone(&reseat_proto::transport::crypto()).install_default();
-}
-
-fn now() -> Time {
-    jiff::Timestamp::now().into()
 }

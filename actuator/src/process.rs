@@ -6,19 +6,23 @@ use reseat_proto::{
     Printable,
     transport::{self, Pool, SetupError, TlsFiles},
 };
-use tokio::net::TcpListener;
+use tokio::{
+    net::TcpListener,
+    runtime::{Builder, Runtime},
+};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    Access, Api, Decider, LocalDecider, RemoteDecider,
-    cycle::{Settings, Setup},
-    evict::Rate,
+    core::Rate,
+    decider::{Decider, LocalDecider, RemoteDecider},
+    driver::{self, Settings, Setup},
     flags::{ElectionFlags, Flags},
-    fleet::{Fleet, Roster},
-    lease::Election,
+    fleet::{self, Roster},
+    grants::Grants,
+    kube::{Access, Api, lease::Election},
+    members::Members,
     policy_file::PolicyFile,
-    runtime,
-    service::{self, Grants},
+    service,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -41,7 +45,7 @@ pub(crate) fn main() -> ExitCode {
         println!("reseat-actuator {}", env!("CARGO_PKG_VERSION"));
         return ExitCode::SUCCESS;
     }
-    let runtime = runtime::build(flags.clusters.is_some()).map_err(|error| Failure::Run(error.to_string()));
+    let runtime = runtime(flags.clusters.is_some()).map_err(|error| Failure::Run(error.to_string()));
     let outcome = runtime.and_then(|runtime| {
         let outcome = runtime.block_on(run(flags));
         // A credential plugin that hangs must not keep the process.
@@ -51,6 +55,13 @@ pub(crate) fn main() -> ExitCode {
     let Err(failure) = outcome else { return ExitCode::SUCCESS };
     eprintln!("error: {}", Printable(&failure.to_string()));
     ExitCode::from(if matches!(failure, Failure::Input(_)) { 2 } else { 1 })
+}
+
+fn runtime(has_many_clusters: bool) -> std::io::Result<Runtime> {
+    // One cluster's work is one task and its requests. Handing those between threads costs more than it saves.
+    let mut builder = if has_many_clusters { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    // The allocator reuses the memory that a plan took only once the plan's thread has ended.
+    builder.thread_keep_alive(Duration::ZERO).enable_all().build()
 }
 
 async fn run(flags: Flags) -> Result<(), Failure> {
@@ -75,10 +86,10 @@ async fn run(flags: Flags) -> Result<(), Failure> {
         );
     }
 
-    let (fleet, servers_stop) = (Fleet::default(), CancellationToken::new());
+    let (members, servers_stop) = (Members::default(), CancellationToken::new());
     let mut _https = None;
     if flags.https.secure_port != 0 {
-        let serve = service::https::prepare(&flags.https, fleet.clone()).map_err(Failure::Input)?;
+        let serve = service::https::prepare(&flags.https, members.clone()).map_err(Failure::Input)?;
         let listener = bind(SocketAddr::new(flags.https.bind_address, flags.https.secure_port), "HTTPS").await?;
         _https = Some(AbortOnDropHandle::new(tokio::spawn(serve.run(listener))));
     }
@@ -87,14 +98,18 @@ async fn run(flags: Flags) -> Result<(), Failure> {
         let serve = service::serve(
             bind(address, "gRPC").await?,
             tls,
-            fleet.clone(),
+            members.clone(),
             Grants::from_iter(flags.grpc_allow),
             servers_stop.clone(),
         );
         grpc = Some(AbortOnDropHandle::new(tokio::spawn(serve)));
     }
 
-    let outcome = fleet.run(roster, settings, stop).await;
+    let launch = |setup, stop| -> fleet::Launched {
+        let (handle, run) = driver::start(setup, settings.clone(), stop);
+        (handle, Box::pin(run))
+    };
+    let outcome = fleet::run(roster, members, launch, stop).await;
     servers_stop.cancel();
     if let Some(grpc) = grpc {
         // Every call has been answered. This only lets the answers out.

@@ -69,20 +69,21 @@ pub(crate) async fn run(args: ApplyArgs, out: &mut dyn Write) -> Outcome {
         pool.call(async |connection| ActuatorClient::new(connection).apply(request.clone()).await).await?.into_inner();
 
     let (mut fates, mut failure) = (BTreeMap::<String, usize>::new(), None);
+    // To hang up would cancel the evictions that are unsent, so a failure to print ends nothing before its time.
+    let mut printed = Ok(());
     while let Some(outcome) = outcomes.message().await? {
         let (pod, fate) = (outcome.pod.clone().unwrap_or_default(), outcome.fate().label());
         let retry_at = outcome.retry_at.map(|time| Time::from(time).to_string());
-        if args.output == Plain::Json {
+        let line = if args.output == Plain::Json {
             let refusal = (outcome.fate() == Fate::Refused).then(|| outcome.refusal().label());
             let cause = outcome.obstacle.as_ref().map(|obstacle| obstacle.cause().label()).or(refusal);
             let PodRef { namespace, name, uid, .. } = &pod;
-            let line = json!({"namespace": namespace, "name": name, "uid": uid, "fate": fate, "last": outcome.last, "cause": cause, "message": outcome.message, "retryAt": retry_at});
-            writeln!(out, "{line}")?;
+            json!({"namespace": namespace, "name": name, "uid": uid, "fate": fate, "last": outcome.last, "cause": cause, "message": outcome.message, "retryAt": retry_at}).to_string()
         } else {
             let retry = retry_at.map(|time| format!("; retry at {time}")).unwrap_or_default();
-            writeln!(out, "{fate:<13}{}: {}{retry}", Printable(&pod.to_string()), Printable(&outcome.message))?;
-        }
-        out.flush()?;
+            format!("{fate:<13}{}: {}{retry}", Printable(&pod.to_string()), Printable(&outcome.message))
+        };
+        printed = printed.and_then(|()| writeln!(out, "{line}")).and_then(|()| out.flush());
         *fates.entry(fate).or_default() += usize::from(outcome.last);
         if outcome.fate() == Fate::Unknown || matches!(outcome.refusal(), Refusal::Permission | Refusal::Unreachable) {
             failure = Some(Failure::Run(outcome.message));
@@ -94,9 +95,13 @@ pub(crate) async fn run(args: ApplyArgs, out: &mut dyn Write) -> Outcome {
             .filter(|(_, count)| **count > 0)
             .map(|(fate, count)| format!("{count} {}", fate.replace('_', " ")))
             .collect();
-        writeln!(out, "{}", if counts.is_empty() { "The plan has no evictions.".into() } else { counts.join(", ") })?;
+        let summary = if counts.is_empty() { "The plan has no evictions.".into() } else { counts.join(", ") };
+        printed = printed.and_then(|()| writeln!(out, "{summary}"));
     }
-    failure.map_or(Ok(()), Err)
+    match failure {
+        Some(failure) => Err(failure),
+        None => Ok(printed?),
+    }
 }
 
 #[cfg(test)]

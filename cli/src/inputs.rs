@@ -111,7 +111,7 @@ impl Scene {
             let mut survey = Survey::default();
             survey.snapshot = read_files(&self.objects)?;
             let names = self.objects.files.iter().map(|path| name_of(path)).collect::<Vec<_>>().join(", ");
-            if survey.snapshot.kinds.is_empty() {
+            if survey.snapshot.kinds.iter().all(|kind| kind.is_auxiliary()) {
                 return Err(Failure::Input(format!(
                     "{names}: no nodes or pods are here: get them with `kubectl get nodes,pods,pdb -A -o json`"
                 )));

@@ -36,6 +36,7 @@ mod observer;
 mod planner;
 mod policy;
 mod scheduler;
+#[cfg(feature = "service")]
 mod service;
 mod simulation;
 mod strategies;
@@ -47,7 +48,8 @@ pub use error::PlanError;
 pub use explain::{Subject, explain};
 pub use gates::{Facts, Permit, Replicas, Tally};
 pub use matching::covers;
-pub use observer::{Observer, Stopwatch};
+pub use observer::Observer;
 pub use policy::{Conduct, Needs, Policy, Prometheus, values::parse_duration};
-pub use service::{Server, TIMINGS_HEADER};
+#[cfg(feature = "service")]
+pub use service::{Server, Stopwatch, TIMINGS_HEADER};
 pub use strategies::{plan, schema};

@@ -1,9 +1,6 @@
 //! How a caller follows a plan while it is made.
 
-use std::{cell::RefCell, time::Duration};
-
-use reseat_proto::v1::Timing;
-use tokio_util::sync::CancellationToken;
+use std::time::Duration;
 
 /// Watches a plan being made, and has no say in it. `()` watches nothing.
 pub trait Observer {
@@ -17,33 +14,3 @@ pub trait Observer {
 }
 
 impl Observer for () {}
-
-/// Times each strategy, and stops the plan once its token is cancelled.
-#[derive(Debug)]
-pub struct Stopwatch {
-    left: CancellationToken,
-    timings: RefCell<Vec<Timing>>,
-}
-
-impl Stopwatch {
-    /// One that has timed nothing yet.
-    pub fn new(left: CancellationToken) -> Self {
-        Self { left, timings: RefCell::default() }
-    }
-
-    /// How long each strategy took, in the order that they ran in.
-    pub fn finish(self) -> Vec<Timing> {
-        self.timings.into_inner()
-    }
-}
-
-impl Observer for Stopwatch {
-    fn has_left(&self) -> bool {
-        self.left.is_cancelled()
-    }
-
-    fn ran(&self, profile: &str, strategy: &str, took: Duration) {
-        let timing = Timing { profile: profile.into(), strategy: strategy.into(), seconds: took.as_secs_f64() };
-        self.timings.borrow_mut().push(timing);
-    }
-}

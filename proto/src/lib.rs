@@ -6,34 +6,34 @@
 //!                                                      pointers)     indexes)
 //! ```
 //!
+//! | Folder | Feature | Holds |
+//! |---|---|---|
+//! | `api` | `grpc`, on by default, adds the stubs | The messages and the snapshot |
+//! | `kubernetes` | `kubernetes` | The decoders of Kubernetes objects |
+//! | `transport` | `transport` | What both servers need: TLS, logging, tracing, flags and signals |
+//!
 //! The `.proto` files beside this crate are the API reference. In memory, replicas point to
 //! one copy of what they have in common, so a [`Snapshot`] is cheap to take and to hold.
 
-mod codec;
-mod json;
+mod api;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
-mod plan;
-mod pod;
-mod resources;
-mod snapshot;
-mod text;
-mod time;
 #[cfg(feature = "transport")]
 pub mod transport;
-mod wire;
 
-pub use pod::{Pod, Workload};
-pub use snapshot::{Named, Object, Snapshot};
-pub use text::{Printable, chain};
-pub use time::Time;
-pub use wire::WireError;
+pub use api::{
+    pod::{Pod, Workload},
+    snapshot::{Named, Object, Snapshot},
+    text::{Printable, chain},
+    time::Time,
+    wire::WireError,
+};
 
 /// The messages and stubs of `reseat.v1`.
 #[allow(missing_docs, clippy::large_enum_variant)]
 pub mod v1 {
-    tonic::include_proto!("reseat.v1");
+    include!(concat!(env!("OUT_DIR"), "/reseat.v1.rs"));
 
     /// The encoded `FileDescriptorSet` of the package, with its comments.
-    pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("reseat.v1");
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/reseat.v1.bin"));
 }

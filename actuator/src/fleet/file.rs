@@ -10,7 +10,12 @@ use reseat_decider::parse_duration;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_saphyr::Spanned;
 
-use crate::{Access, Api, cycle::Setup, policy_file::PolicyFile, service::Grants};
+use crate::{
+    driver::Setup,
+    grants::Grants,
+    kube::{Access, Api},
+    policy_file::PolicyFile,
+};
 
 const MAX_BYTES: u64 = 16 << 20;
 

@@ -13,7 +13,7 @@ use rustls::{
 use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{cycle::Command, flags::HttpsFlags, fleet::Fleet, metrics};
+use crate::{driver::Command, flags::HttpsFlags, members::Members, report::metrics};
 
 const MAX_CONNECTIONS: usize = 256;
 /// A connection serves one request, within this time.
@@ -25,17 +25,17 @@ pub(crate) struct Https {
     routes: Router,
 }
 
-pub(crate) fn prepare(flags: &HttpsFlags, fleet: Fleet) -> Result<Https, String> {
+pub(crate) fn prepare(flags: &HttpsFlags, clusters: Members) -> Result<Https, String> {
     let mut routes = Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(readiness));
     if !flags.disable_metrics {
         routes = routes.route("/metrics", get(scrape));
     }
     let config = config(flags).map_err(|error| format!("--tls-cert-file and --tls-private-key-file: {error}"))?;
-    Ok(Https { flags: flags.clone(), config, routes: routes.with_state(fleet) })
+    Ok(Https { flags: flags.clone(), config, routes: routes.with_state(clusters) })
 }
 
-async fn scrape(State(fleet): State<Fleet>) -> impl axum::response::IntoResponse {
-    let members = fleet.members();
+async fn scrape(State(clusters): State<Members>) -> impl axum::response::IntoResponse {
+    let members = clusters.all();
     // Asking brings each cluster's gauges up to date.
     join_all(members.values().map(|member| member.handle.ask(Command::Status))).await;
     (
@@ -44,8 +44,8 @@ async fn scrape(State(fleet): State<Fleet>) -> impl axum::response::IntoResponse
     )
 }
 
-async fn readiness(State(fleet): State<Fleet>) -> (StatusCode, String) {
-    let (members, mut problems) = (fleet.members(), String::new());
+async fn readiness(State(clusters): State<Members>) -> (StatusCode, String) {
+    let (members, mut problems) = (clusters.all(), String::new());
     for status in
         join_all(members.values().map(|member| member.handle.ask(Command::Status))).await.into_iter().flatten()
     {

@@ -1,12 +1,11 @@
 //! The actuator's gRPC service. A handler checks the caller, and passes the call to its cluster's task.
 
-mod grants;
 pub(crate) mod https;
 
 use std::sync::Arc;
 
 use futures::future::join_all;
-pub(crate) use grants::{Grant, Grants};
+
 use reseat_proto::{
     transport::{self, TlsFiles, invalid},
     v1::{
@@ -23,10 +22,11 @@ use tonic::{
     service::{InterceptorLayer, LayerExt, Routes},
 };
 
-use self::grants::{Caller, Verb};
 use crate::{
-    cycle::{Application, Command, Handle},
-    fleet::Fleet,
+    core::Application,
+    driver::{Command, Handle},
+    grants::{Caller, Grants, Verb},
+    members::Members,
 };
 
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
@@ -34,7 +34,7 @@ const MAX_PODS: usize = 10_000;
 const MAX_REASON_BYTES: usize = 1024;
 
 struct Service {
-    fleet: Fleet,
+    clusters: Members,
     /// For every cluster.
     grants: Grants,
 }
@@ -42,7 +42,7 @@ struct Service {
 pub(crate) async fn serve(
     listener: TcpListener,
     tls: Option<TlsFiles>,
-    fleet: Fleet,
+    clusters: Members,
     grants: Grants,
     stop: CancellationToken,
 ) {
@@ -52,7 +52,7 @@ pub(crate) async fn serve(
         request.extensions_mut().insert(caller);
         Ok(request)
     });
-    let service = ActuatorServer::new(Service { fleet, grants })
+    let service = ActuatorServer::new(Service { clusters, grants })
         .max_decoding_message_size(MAX_MESSAGE_BYTES)
         .accept_compressed(CompressionEncoding::Zstd)
         .accept_compressed(CompressionEncoding::Gzip);
@@ -78,7 +78,7 @@ impl Service {
     /// The cluster's task, and the name under which the caller may use it. Only a caller with a
     /// grant for all clusters learns which do not exist.
     fn authorize(&self, caller: &Caller, verb: Verb, cluster: &str) -> Result<(Handle, Arc<str>), Status> {
-        let members = self.fleet.members();
+        let members = self.clusters.all();
         let only = members.values().next().filter(|_| cluster.is_empty() && members.len() == 1);
         let member = members.get(cluster).or(only);
         let grants: Vec<_> = member.map(|member| &*member.grants).into_iter().chain([&self.grants]).collect();
@@ -120,7 +120,7 @@ impl actuator_server::Actuator for Service {
         proposal.check()?;
         let span = tracing::Span::current();
         let outcomes =
-            handle.ask(|reply| Command::Apply(Box::new(Application { request, caller, span, reply }))).await??;
+            handle.ask(|reply| Command::Apply(Box::new(Application { request, caller }), span, reply)).await??;
         Ok(Response::new(ReceiverStream::new(outcomes)))
     }
 
@@ -132,8 +132,8 @@ impl actuator_server::Actuator for Service {
         let mut handles = Vec::new();
         if cluster.is_empty() {
             let readable = self
-                .fleet
-                .members()
+                .clusters
+                .all()
                 .into_values()
                 .filter(|member| caller.entitled(Verb::Read, &[&self.grants, &member.grants]).is_some());
             handles.extend(readable.map(|member| member.handle));

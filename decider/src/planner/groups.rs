@@ -6,7 +6,7 @@
 
 use reseat_proto::v1::{Cause, Obstacle};
 
-use super::{Offer, Planner, Want, landing};
+use super::{Evicted, Offer, Planner, Want, landing};
 use crate::{
     cluster::PodView,
     gates::{Gate, Tally},
@@ -92,7 +92,7 @@ impl<'a> Planner<'_, 'a> {
             return;
         }
         self.session.simulation.rollback(checkpoint);
-        for (pod, eviction) in self.session.evictions.split_off(in_order) {
+        for Evicted { pod, eviction, .. } in self.session.evictions.split_off(in_order) {
             let obstacle = Obstacle::new(
                 Cause::AwaitsLanding,
                 "it could take the place of a pod that must wait, so it goes after that one",

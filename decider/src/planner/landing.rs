@@ -4,10 +4,13 @@
 
 use reseat_proto::v1::{Cause, Landing, Obstacle};
 
-use super::Want;
+use super::{
+    Want,
+    order::{Reliance, Slack},
+};
 use crate::{
     cluster::{NodeId, NodeSet, PodView},
-    gates::{Gate, is_daemon, keep_if},
+    gates::{Facts, Gate, is_daemon, keep_if},
     policy::{Profile, additions},
     scheduler::{self, Contenders, Scoring, World, fits_nowhere},
     simulation::{Simulation, Tie, is_prompt, scoring_for},
@@ -64,6 +67,29 @@ impl From<Gate> for Forecast<'_> {
     }
 }
 
+/// Where a replacement is placed.
+#[derive(Default)]
+pub(super) struct Placed<'a> {
+    /// `None` if nothing replaces the pod, or the strategy does not care.
+    pub(super) landing: Option<Landing>,
+    /// Only where landing is required, and it has a node.
+    pub(super) slack: Option<Slack<'a>>,
+}
+
+/// How safe the place is of a replacement that has just arrived.
+fn slack<'a>(simulation: &mut Simulation<'a>, pod: PodView<'a>, nodes: &Contenders) -> Slack<'a> {
+    let (scheduler, placement) = simulation.scheduler();
+    let (size, reach) = (placement.cluster.size_to_place(pod), scheduler.reach(placement, pod));
+    let (headroom, neighbours) = (scheduler.free(placement, nodes.first), scheduler.leaving_neighbours(placement, pod));
+    let reliance = neighbours.into_iter().map(|(leaving, is_about_itself)| match leaving {
+        ..=0 => Reliance::None,
+        _ if is_about_itself && i64::from(leaving) <= simulation.facts(pod).replicas().moving => Reliance::OwnWorkload,
+        _ => Reliance::OtherWorkloads,
+    });
+    let reliance = reliance.max().unwrap_or(Reliance::None);
+    Slack { size, reach: simulation.share(&reach), places: nodes.feasible, headroom, reliance }
+}
+
 /// Places the replacement of a pod that is leaving, and the Pending pods that get its room.
 ///
 /// # Errors
@@ -74,12 +100,12 @@ pub(super) fn land<'a>(
     pod: PodView<'a>,
     want: Want<'_, 'a>,
     settings: Settings<'_>,
-) -> Result<Option<Landing>, Obstacle> {
+) -> Result<Placed<'a>, Obstacle> {
     let cluster = simulation.placement().cluster;
     let is_replaced = pod.at.is_some() && !pod.terminal && !pod.state.terminating && pod.controller().is_some();
     if !is_replaced {
         simulation.retry_behind(pod);
-        return Ok(None);
+        return Ok(Placed::default());
     }
     let scoring = scoring_for(settings.landing, pod);
     let Forecast { nodes, tie, verdict } = match (scheduler::predictable(cluster, pod), scoring) {
@@ -102,17 +128,20 @@ pub(super) fn land<'a>(
         (None, Some(scoring)) if cares => simulation.stay_pending(pod, scoring),
         (None, _) => {}
     }
+    let slack =
+        nodes.as_ref().filter(|_| settings.require && settings.is_sent).map(|nodes| slack(simulation, pod, nodes));
     simulation.retry_behind(pod);
 
     let (first, all) = nodes.map(|nodes| (Some(nodes.first), nodes.all)).unwrap_or_default();
     let name = |node: NodeId| cluster.nodes[node].name.clone();
     let listed = if settings.brief && all.len() > settings.listed { 0 } else { settings.listed };
-    Ok(cares.then(|| Landing {
+    let landing = cares.then(|| Landing {
         node: first.map(name).unwrap_or_default(),
         candidates: all.iter().take(listed).map(name).collect(),
         candidate_count: all.len() as u32,
         doubt: verdict.err(),
-    }))
+    });
+    Ok(Placed { landing, slack })
 }
 
 struct Replacement<'r, 'a> {

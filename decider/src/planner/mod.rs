@@ -10,6 +10,7 @@ mod landing;
 #[cfg(test)]
 mod landing_tests;
 mod offer;
+mod order;
 #[cfg(test)]
 mod properties;
 mod session;
@@ -19,10 +20,11 @@ use std::{cell::OnceCell, str::FromStr};
 pub(crate) use offer::{Offer, Verdict, Want};
 use reseat_proto::{
     Time,
-    v1::{Cause, Charge, Eviction, Landing, Motive, NodeFinding, Obstacle, Resources},
+    v1::{Cause, Charge, Eviction, Motive, NodeFinding, Obstacle, Resources},
 };
 pub(crate) use session::Session;
 
+use self::{landing::Placed, session::Evicted};
 use crate::{
     cluster::{Cluster, NodeId, NodeSet, Placement, PodView},
     gates::{self, Candidate, Gate, NodeFit, Rules, Tally},
@@ -261,7 +263,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             Ok((charge, self.land(pod, want)?))
         });
         match passed {
-            Ok((charge, landing)) => {
+            Ok((charge, Placed { landing, slack })) => {
                 let verdict = Verdict::Evicted {
                     landing: landing.as_ref().and_then(|landing| self.cluster().node_id(&landing.node)),
                 };
@@ -279,9 +281,11 @@ impl<'p, 'a> Planner<'p, 'a> {
                     landing: landing.map(Box::new),
                     must_move: matches!(want, Want::Elsewhere(_) | Want::Balanced(_)),
                     dry_run: self.profile.additions.dry_run,
+                    // It is filled in once all evictions are known.
+                    order: self.requires_landing().then(Default::default),
                 };
                 self.session.simulation.charge(pod, &charge);
-                self.session.evictions.push((pod, eviction));
+                self.session.evictions.push(Evicted { pod, eviction, slack });
                 verdict
             }
             Err(obstacle) => {
@@ -302,12 +306,12 @@ impl<'p, 'a> Planner<'p, 'a> {
     }
 
     /// Has the pod leave and its replacement arrive, unless landing is required and goes wrong.
-    fn land(&mut self, pod: PodView<'a>, want: Want<'_, 'a>) -> Result<Option<Landing>, Obstacle> {
+    fn land(&mut self, pod: PodView<'a>, want: Want<'_, 'a>) -> Result<Placed<'a>, Obstacle> {
         let Session { simulation, predicts, context, .. } = &mut *self.session;
         let checkpoint = simulation.checkpoint();
         simulation.leave(pod);
         if !*predicts {
-            return Ok(None);
+            return Ok(Placed::default());
         }
         landing::land(simulation, pod, want, landing::Settings::of(self.profile, context.brief))
             .inspect_err(|_| simulation.rollback(checkpoint))

@@ -12,7 +12,12 @@ use reseat_proto::{
     v1::{Cause, Eviction, Kind, Landing, NodeFinding, Obstacle, Plan, Proposal},
 };
 
-use super::{Offer, Planner, Want, keeps::Keeps, landing};
+use super::{
+    Offer, Planner, Want,
+    keeps::Keeps,
+    landing,
+    order::{Slack, orders},
+};
 use crate::{
     carry::Carry,
     cluster::{Cluster, PodId, PodView},
@@ -29,6 +34,12 @@ const MAX_WARNINGS: usize = 100;
 /// Runs the strategy that a step of a profile names.
 pub(crate) type Runner = fn(&Step, &mut Planner<'_, '_>);
 
+pub(super) struct Evicted<'a> {
+    pub(super) pod: PodView<'a>,
+    pub(super) eviction: Eviction,
+    pub(super) slack: Option<Slack<'a>>,
+}
+
 pub(crate) struct Session<'a> {
     pub(crate) cluster: &'a Cluster<'a>,
     pub(crate) policy: &'a Policy,
@@ -41,7 +52,7 @@ pub(crate) struct Session<'a> {
     pub(super) predicts: bool,
     pub(super) carry: Carry,
 
-    pub(super) evictions: Vec<(PodView<'a>, Eviction)>,
+    pub(super) evictions: Vec<Evicted<'a>>,
     pub(super) keeps: Keeps,
     pub(super) findings: Vec<NodeFinding>,
     warnings: Vec<String>,
@@ -108,7 +119,7 @@ impl<'a> Session<'a> {
         self.simulation.leave(pod);
         let landing = landing::land(&mut self.simulation, pod, Want::Anywhere, settings);
         self.simulation.rollback(checkpoint);
-        landing.ok().flatten()
+        landing.ok()?.landing
     }
 
     pub(crate) fn run(&mut self, runner: Runner) -> Result<(), PlanError> {
@@ -178,7 +189,7 @@ impl<'a> Session<'a> {
     /// A Job counts each evicted pod as a failure, and fails past its `backoffLimit`.
     fn warn_of_failing_jobs(&mut self) {
         let mut lost = BTreeMap::new();
-        for (pod, _) in self.evictions.iter().filter(|(pod, _)| !pod.terminal) {
+        for Evicted { pod, .. } in self.evictions.iter().filter(|one| !one.pod.terminal) {
             if let Some(owner) = pod.pod.controller().filter(|owner| owner.kind == "Job")
                 && let Some(job) = self.cluster.controller(Kind::Job, &pod.namespace, &owner.name)
                 && let Some(survived) = job.evictions_survived
@@ -198,10 +209,14 @@ impl<'a> Session<'a> {
             self.warn_of_failing_jobs();
         }
         let evicted: HashSet<PodId> =
-            self.evictions.iter().filter(|(_, eviction)| !eviction.dry_run).map(|(pod, _)| pod.id).collect();
+            self.evictions.iter().filter(|one| !one.eviction.dry_run).map(|one| one.pod.id).collect();
+        let orders =
+            orders(&self.evictions.iter().map(|one| one.slack.as_ref()).collect::<Vec<_>>(), self.cluster.nodes.len());
+        let ordered =
+            |(Evicted { eviction, .. }, order)| Eviction { order: eviction.order.and(Some(order)), ..eviction };
         let needed = self.policy.needs(self.context.detailed).kinds;
         Plan {
-            evictions: self.evictions.into_iter().map(|(_, eviction)| eviction).collect(),
+            evictions: self.evictions.into_iter().zip(orders).map(ordered).collect(),
             warnings: self.warnings,
             missing_kinds: needed.difference(&self.cluster.snapshot.kinds).map(|&kind| kind.into()).collect(),
             carry: if self.context.proposed.is_some() { self.context.carry.clone() } else { self.carry.encode() },

@@ -66,6 +66,25 @@ impl<'a> Scheduler<'a> {
         self.room.slots(size, node, World::Certain)
     }
 
+    /// What the node has left while evicted pods are still terminating.
+    pub(crate) fn free(&mut self, placement: &Placement<'a>, node: NodeId) -> Resources {
+        self.room.catch_up(placement);
+        self.room.free(node, World::StillTerminating)
+    }
+
+    /// For each of a leaving pod's hard rules about other pods: how many of those are leaving too, and
+    /// whether the rule is about the pod's own replicas.
+    pub(crate) fn leaving_neighbours(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<(i32, bool)> {
+        let named =
+            [self.host_claims(placement, pod), self.foes(placement, pod), self.spread_among(placement, pod)].concat();
+        let counters = named.into_iter().map(|(_, counter)| counter).chain(self.partners(placement, pod));
+        let leaving = |counter| {
+            let is_about_itself = self.counts.includes(counter, pod.id);
+            (self.counts[counter].total.of(&[Role::Leaving]) - i32::from(is_about_itself), is_about_itself)
+        };
+        counters.map(leaving).collect()
+    }
+
     /// Whether anything but room can keep the pod off a node, and can go away with an eviction.
     pub(crate) fn depends_on_other_pods(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> bool {
         !self.host_claims(placement, pod).is_empty()

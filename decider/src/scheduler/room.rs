@@ -174,6 +174,12 @@ impl<'a> Room<'a> {
         shortage(self.cluster.size_to_place(pod), &self.loads[world as usize][node].held, &self.allocatable[node])
     }
 
+    pub(super) fn free(&self, node: NodeId, world: World) -> Resources {
+        let mut free = self.allocatable[node].clone();
+        free.add(&self.loads[world as usize][node].held, -1);
+        free
+    }
+
     /// How many pods of this size the node has room for.
     pub(super) fn slots(&self, size: &Resources, node: NodeId, world: World) -> i64 {
         let (held, all) = (&self.loads[world as usize][node].held, &self.allocatable[node]);

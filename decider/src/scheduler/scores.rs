@@ -74,6 +74,8 @@ pub(crate) struct Contenders {
     /// It has the top score, and of those the first name.
     pub(crate) first: NodeId,
     pub(crate) all: NodeSet,
+    /// How many nodes pass the filters.
+    pub(crate) feasible: usize,
 }
 
 impl<'a> Scheduler<'a> {
@@ -114,7 +116,7 @@ impl<'a> Scheduler<'a> {
             all.add(&totals.reaching(bar));
         }
         let first = first.unwrap_or_default();
-        Contenders { first, all: all.with([first]) }
+        Contenders { first, all: all.with([first]), feasible: feasible.len() }
     }
 }
 

@@ -2,6 +2,9 @@
 
 mod admission;
 mod metrics;
+mod stopwatch;
+
+pub use stopwatch::Stopwatch;
 
 use std::{
     sync::Arc,
@@ -28,7 +31,7 @@ use tonic::{
 };
 
 use self::{admission::Admission, metrics::Metrics};
-use crate::{Context, PlanError, Policy, Stopwatch, Subject};
+use crate::{Context, PlanError, Policy, Subject};
 
 /// The response header that holds a [`v1::Timings`].
 pub const TIMINGS_HEADER: &str = "reseat-timings-bin";

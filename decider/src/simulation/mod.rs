@@ -12,6 +12,8 @@ mod tests;
 mod ties;
 mod workloads;
 
+use std::rc::Rc;
+
 use reseat_proto::{
     Time,
     v1::{Charge, History},
@@ -148,6 +150,11 @@ impl<'a> Simulation<'a> {
             (Some(ties), Some(scheduler)) => ties.assess(scheduler, &self.placement, pod, candidates, is_late),
             _ => (None, Ok(())),
         }
+    }
+
+    /// The one stored copy of this set.
+    pub(crate) fn share(&mut self, nodes: &NodeSet) -> Rc<NodeSet> {
+        self.ties.as_mut().map_or_else(|| Rc::new(nodes.clone()), |ties| ties.intern(nodes))
     }
 
     /// Charges the replacement to a node. With a `tie`, it may get another.

@@ -135,7 +135,7 @@ impl<'a> Contest<'_, 'a> {
 }
 
 impl<'a> Ties<'a> {
-    fn intern(&mut self, nodes: &NodeSet) -> Rc<NodeSet> {
+    pub(super) fn intern(&mut self, nodes: &NodeSet) -> Rc<NodeSet> {
         if let Some(known) = self.sets.get(nodes) {
             return known.clone();
         }

@@ -3,6 +3,7 @@ reseat:
     require: true
   maxUnavailablePerWorkload: 25%
   keepLastReadyReplica: true
+  letJobsFinish: true
   settle: 2m
   cooldown: 1h
   pauseWithoutBudget: 5m

@@ -40,7 +40,11 @@ metadata:
 {{- end }}
 {{- if contains "landing" $policy }}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
-- {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses, volumeattachments], verbs: [list, watch]}
+{{- end }}
+{{- if regexMatch "landing|maxUnavailablePerWorkload" $policy }}
+- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 {{- end }}
 {{- if regexMatch "KubernetesMetrics|metricsCollector" $policy }}
 - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}

@@ -86,7 +86,7 @@ pub(super) type List<T> = Or<Vec<T>>;
 
 impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Or<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        crate::json::or_default(input).map(Self)
+        crate::api::json::or_default(input).map(Self)
     }
 }
 

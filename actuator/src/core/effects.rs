@@ -1,0 +1,169 @@
+//! What the core asks to be done, and what it has to say.
+
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use reseat_proto::{
+    Pod,
+    v1::{Kept, KeptCount, Kind, Motive, Outcome},
+};
+
+use super::{
+    Answer, CallId, PlanId,
+    ledger::{Entry, EntryId, MoveEvent, Saved},
+};
+use crate::{
+    error::{ApiError, StateError},
+    question::Question,
+};
+
+#[derive(Debug)]
+pub(crate) enum Effect {
+    /// Watch exactly these kinds from now on.
+    Watch(BTreeSet<Kind>),
+    Plan {
+        id: PlanId,
+        purpose: Purpose,
+        question: Box<Question>,
+    },
+    CancelPlan,
+    Evict(Box<Attempt>),
+    /// Evictions that have not been written to a connection yet must not be.
+    Recall,
+    /// Read a pod past every cache.
+    ReadPod {
+        id: EntryId,
+        namespace: String,
+        name: String,
+    },
+    ReadState,
+    WriteState(Saved),
+    WritePause(CallId, Option<String>),
+    Report(Report),
+    /// The error says why a one-shot run has failed.
+    Exit(Result<(), String>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// A cycle's first plan, or one for a change in the cluster. Real usage is read for it.
+    Fresh,
+    /// A further plan of a cycle, on the same usage.
+    Round,
+    /// It checks the pods that a caller has proposed.
+    Vetting(CallId),
+}
+
+/// Who wants an eviction.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Cycle,
+    /// With the caller's name.
+    Call(CallId, Arc<str>),
+}
+
+/// An eviction that has been reserved.
+#[derive(Debug)]
+pub(crate) struct Request {
+    pub(crate) id: EntryId,
+    /// As it was when the plan was accepted.
+    pub(crate) pod: Arc<Pod>,
+    pub(crate) motive: Motive,
+    pub(crate) origin: Origin,
+}
+
+/// One request to the Eviction API.
+#[derive(Debug)]
+pub(crate) struct Attempt {
+    pub(crate) request: Arc<Request>,
+    pub(crate) grace_period: Option<i64>,
+    /// The parts of a webhook's 429 that mean that it has accepted. Empty for an ordinary pod.
+    pub(crate) accepting: Vec<String>,
+    pub(crate) is_dry_run: bool,
+    /// The check that allowed it holds until then. Afterwards it must not be written.
+    pub(crate) deadline: Instant,
+}
+
+/// Logs, metrics, Kubernetes events and the answers to callers are all made from these.
+#[derive(Debug)]
+pub(crate) enum Report {
+    Leading,
+    StandingBy,
+    Paused(String),
+    Resumed,
+    Stopping,
+    WatchBroken {
+        kind: Kind,
+        error: ApiError,
+        is_optional: bool,
+        was_broken: bool,
+    },
+    WatchMended(Kind),
+    RunningFromMemory(StateError),
+    /// Another process has written the state while this one was in charge.
+    StateIsShared,
+    IntervalBegan,
+    CycleBegan,
+    CycleEnded(CycleResult),
+    /// Something was missing from a plan's input.
+    Incomplete(String),
+    Kept(Vec<Kept>, Vec<KeptCount>),
+    Skipped(Skip, usize),
+    /// An eviction has failed the actuator's own check, when it was queued or when its turn came.
+    FailedCheck {
+        origin: Origin,
+        pod: String,
+        why: String,
+        was_queued: bool,
+    },
+    /// A dry run would have made this eviction.
+    Rehearsed(Arc<Request>),
+    Answered(Arc<Request>, Answer),
+    Followed(Box<Entry>, MoveEvent),
+    /// An eviction of this pod whose answer was lost has had no effect.
+    HadNoEffect(String),
+    /// A pod whose eviction has an unknown outcome cannot be read.
+    StillUnknown(String),
+    Call(CallId, Reply),
+}
+
+#[derive(Debug)]
+pub(crate) struct CycleResult {
+    pub(crate) is_interval: bool,
+    pub(crate) took: Duration,
+    pub(crate) evicted: usize,
+    pub(crate) kept: u32,
+    pub(crate) fault: Option<String>,
+}
+
+/// Why a planned eviction was not sent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Skip {
+    QueueFull,
+    Stale,
+    Stopped,
+    Recheck,
+}
+
+/// What a caller is told.
+#[derive(Debug)]
+pub(crate) enum Reply {
+    /// Outcomes follow for this many pods.
+    Accepted(usize),
+    Outcome(Box<Outcome>),
+    /// Each pod has had its last outcome.
+    Ended,
+    /// Whether the pause, or its end, will outlast this process.
+    PauseSet {
+        is_durable: bool,
+    },
+    Unavailable {
+        why: String,
+        retry_after: Duration,
+    },
+    /// The stored state is needed, and cannot be used.
+    LacksState(String),
+}

@@ -1,0 +1,129 @@
+//! What follows from a change in the cluster: for the ledger, and for the next plan.
+
+use reseat_proto::{
+    Object, Pod,
+    v1::{Budget, Fate, Kind, Labels, Node},
+};
+
+use super::{
+    Core, Report, Update,
+    cache::{Change, as_budget, as_pod},
+    calls::outcome,
+    ledger::MoveEvent,
+    schedule::COALESCE,
+};
+
+impl Core {
+    pub(super) fn observe(&mut self, kind: Kind, update: Update) {
+        let was_deaf = matches!(update, Update::Silent);
+        let (changes, report) = self.cache.apply(kind, update, self.now.steady);
+        for change in changes {
+            match kind {
+                Kind::Pod => self.pod_changed(&change),
+                Kind::Node | Kind::Namespace => self.node_or_namespace_changed(&change),
+                Kind::PodDisruptionBudget => self.budget_changed(&change),
+                _ => {}
+            }
+        }
+        if was_deaf {
+            self.drop_plans("a watch had gone silent");
+        }
+        if let Some(Report::WatchBroken { is_optional: false, was_broken: false, .. }) = report {
+            self.drop_plans("a watch is broken");
+            self.refuse_waiting_callers("a watch is broken");
+            self.next_chores = self.now.steady;
+        }
+        if let Some(report) = report {
+            self.report(report);
+        }
+    }
+
+    fn pod_changed(&mut self, Change { before, after }: &Change) {
+        let [before, after] = [before, after].map(|object| object.as_ref().and_then(as_pod).map(|pod| &**pod));
+        self.ledger.observe(before, after, self.now.wall);
+        if self.needs.labels && self.cache.has_been_live() && before.map(placement) != after.map(placement) {
+            // In a busy cluster labels change all the time, so these plans get at most a third of the time.
+            self.schedule.trigger(self.now.steady, self.planning.took * 2);
+        }
+    }
+
+    fn node_or_namespace_changed(&mut self, Change { before, after }: &Change) {
+        if !self.cache.has_been_live() {
+            return;
+        }
+        if self.needs.labels && before.as_ref().map(labels) != after.as_ref().map(labels) {
+            self.schedule.trigger(self.now.steady, COALESCE);
+        }
+        if let Some(quiet_for) = self.conduct.on_node_change
+            && before.as_ref().and_then(without_images) != after.as_ref().and_then(without_images)
+        {
+            self.schedule.node_changed(self.now.steady, quiet_for);
+        }
+    }
+
+    fn budget_changed(&mut self, Change { before, after }: &Change) {
+        let [before, after] = [before, after].map(|object| object.as_ref().and_then(as_budget));
+        let Some(Budget { namespace, name, .. }) = before.or(after) else { return };
+        let allowed = |budget: Option<&Budget>| {
+            budget.map_or(i32::MAX, |budget| if budget.outdated { 0 } else { budget.disruptions_allowed })
+        };
+        // A plan that is being made may be about to keep pods for it.
+        let is_awaited =
+            self.planning.is_busy() || self.schedule.awaited.budgets.contains(&(namespace.clone(), name.clone()));
+        let had_refused = allowed(after) > 0 && self.ledger.back_offs.budget_changed(namespace, name);
+        if self.conduct.on_budget_freed && (had_refused || is_awaited && allowed(after) > allowed(before).max(0)) {
+            self.schedule.trigger(self.now.steady, COALESCE);
+        }
+    }
+
+    /// Acts on what has become of evictions since the last call, other than their answers.
+    pub(super) fn follow_moves(&mut self) {
+        for (id, entry, event) in self.ledger.take_events() {
+            if !self.is_leading() {
+                continue;
+            }
+            let frees_a_slot = match &event {
+                MoveEvent::Replaced => true,
+                MoveEvent::Judged(judgement) => {
+                    if !judgement.helped {
+                        self.storage.flush_soon(self.now.steady);
+                    }
+                    self.pace.untie(id);
+                    self.landed(judgement.is_as_charged);
+                    false
+                }
+                MoveEvent::Result(Fate::Evicted) => false,
+                MoveEvent::Result(result) => {
+                    self.tell(&entry.uid, outcome(*result, &format!("its background eviction is {}", result.label())));
+                    !matches!(result, Fate::Assumed | Fate::Confirmed)
+                }
+            };
+            if frees_a_slot
+                && self.conduct.on_budget_freed
+                && (self.schedule.awaited.evictions || self.planning.is_busy())
+            {
+                self.schedule.trigger(self.now.steady, COALESCE);
+            }
+            self.report(Report::Followed(Box::new(entry), event));
+        }
+    }
+}
+
+/// What of a pod can make or mend a violation of affinity.
+fn placement(pod: &Pod) -> impl PartialEq {
+    (&pod.node, &pod.labels, &pod.template.annotations, pod.is_terminal())
+}
+
+fn labels(object: &Object) -> Option<&Labels> {
+    match object {
+        Object::Node(node) => node.labels.as_ref(),
+        Object::Namespace(namespace) => namespace.labels.as_ref(),
+        _ => None,
+    }
+}
+
+/// A node's images change with every pull, which calls for no plan.
+fn without_images(object: &Object) -> Option<Node> {
+    let Object::Node(node) = object else { return None };
+    Some(Node { images: Vec::new(), ..(**node).clone() })
+}

@@ -1,0 +1,53 @@
+//! What the core says of itself when it is asked.
+
+use reseat_proto::v1::{ClusterStatus, Kind};
+
+use super::{
+    Core,
+    ledger::{Entry, Stage},
+};
+
+const LISTED_IN_FLIGHT: usize = 1000;
+
+impl Core {
+    /// All but the cluster's name, the policy file's fault and the time of the last good cycle.
+    pub(crate) fn status(&self) -> ClusterStatus {
+        let entries = || self.ledger.entries().map(|(_, entry)| entry);
+        let (unready, all) = self.cache.unready_nodes();
+        ClusterStatus {
+            problems: self.problems(),
+            leading: self.is_leading(),
+            leader: self.lease.holder.clone(),
+            paused: self.pause.reason().map(Into::into),
+            halted: self.policy.halt(unready, all),
+            dry_run: self.settings.dry_run,
+            policy_hash: self.policy.hash().into(),
+            queued: self.queue.waiting() as u32,
+            in_flight: entries().filter_map(Entry::in_flight).take(LISTED_IN_FLIGHT).collect(),
+            evictions_this_interval: entries().filter(|entry| entry.this_interval || entry.stage.is_in_flight()).count()
+                as u32,
+            ..ClusterStatus::default()
+        }
+    }
+
+    pub(crate) fn count_at(&self, stage: Stage) -> usize {
+        self.ledger.entries().filter(|(_, entry)| entry.stage == stage).count()
+    }
+
+    pub(crate) fn has_node(&self, name: &str) -> bool {
+        self.cache.get(Kind::Node, "", name).is_some()
+    }
+
+    pub(crate) fn has_pods_in(&self, namespace: &str) -> bool {
+        self.cache.within(Kind::Pod, namespace).next().is_some()
+    }
+
+    fn problems(&self) -> Vec<String> {
+        let mut problems: Vec<_> = self.cache.problems().collect();
+        problems.extend(self.lease.error.iter().map(|error| format!("cannot use the Lease: {error}")));
+        if self.is_leading() {
+            problems.extend(self.denial.clone().into_iter().chain(self.lacking_state()));
+        }
+        problems
+    }
+}

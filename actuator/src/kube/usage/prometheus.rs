@@ -1,0 +1,129 @@
+//! One instant query, with the token and the CA that upstream would use.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Secret;
+use reseat_decider::Prometheus;
+use reseat_proto::v1::QueryResult;
+use serde::Deserialize;
+
+use crate::{
+    error::ApiError,
+    kube::{Api, REQUEST_TIMEOUT, USER_AGENT, failure::root_cause, install_crypto, object_path},
+};
+
+const SECRET_KEY: &str = "prometheusAuthToken";
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+const MAX_ANSWER: usize = 64 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum QueryError {
+    #[error("its token's Secret: {0}")]
+    Secret(#[from] ApiError),
+    #[error("it does not accept the token ({0})")]
+    Denied(reqwest::StatusCode),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl QueryError {
+    pub(super) fn is_denial(&self) -> bool {
+        matches!(self, Self::Denied(_)) || matches!(self, Self::Secret(error) if error.is_denial())
+    }
+}
+
+/// The URL is left out, since it may hold a password.
+impl From<reqwest::Error> for QueryError {
+    fn from(error: reqwest::Error) -> Self {
+        Self::Other(root_cause(&error.without_url()))
+    }
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    #[serde(default)]
+    error: String,
+    data: Option<Data>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Data {
+    result_type: String,
+    result: serde_json::Value,
+}
+
+pub(super) async fn query(api: &Api, provider: &Prometheus, query: &str) -> Result<QueryResult, QueryError> {
+    let mut request =
+        client().await?.post(format!("{}/api/v1/query", provider.url.trim_end_matches('/'))).form(&[("query", query)]);
+    if let Some(token) = token(api, provider).await? {
+        request = request.bearer_auth(token.trim());
+    }
+    let mut response = request.send().await?;
+    let (status, mut body) = (response.status(), Vec::new());
+    if matches!(status.as_u16(), 401 | 403) {
+        return Err(QueryError::Denied(status));
+    }
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_ANSWER {
+            return Err(QueryError::Other("the answer is over 64 MiB: have the query give one series a node".into()));
+        }
+    }
+    let answer: Answer = serde_json::from_slice(&body)
+        .map_err(|_| QueryError::Other(format!("the answer ({status}) is not Prometheus's")))?;
+    let data = answer.data.ok_or(QueryError::Other(answer.error))?;
+    if data.result_type != "vector" {
+        return Err(QueryError::Other(format!(
+            "the query gives a {}, not a vector with one series a node",
+            data.result_type
+        )));
+    }
+    let mut nodes = BTreeMap::new();
+    for series in data.result.as_array().into_iter().flatten() {
+        let node = series["metric"]["instance"]
+            .as_str()
+            .ok_or_else(|| QueryError::Other("a series has no `instance` label".into()))?;
+        if nodes
+            .insert(node.to_owned(), series["value"][1].as_str().and_then(|value| value.parse::<f64>().ok()))
+            .is_some()
+        {
+            return Err(QueryError::Other(format!(
+                "the query gives several series for {node:?}: aggregate it by instance"
+            )));
+        }
+    }
+    let nodes = nodes.into_iter().filter_map(|(node, value)| Some((node, value.filter(|value| value.is_finite())?)));
+    Ok(QueryResult { query: query.into(), nodes: nodes.collect() })
+}
+
+async fn client() -> Result<reqwest::Client, QueryError> {
+    install_crypto();
+    let mut cluster_roots = Vec::new();
+    for file in ["ca.crt", "service-ca.crt"] {
+        if let Ok(pem) = tokio::fs::read(format!("{SERVICE_ACCOUNT}/{file}")).await {
+            cluster_roots.extend(reqwest::Certificate::from_pem_bundle(&pem)?);
+        }
+    }
+    Ok(reqwest::Client::builder()
+        .user_agent(USER_AGENT)
+        .timeout(REQUEST_TIMEOUT)
+        .tls_certs_merge(cluster_roots)
+        .build()?)
+}
+
+/// The Secret's token, or else the service account's, if this is the cluster that the process runs in.
+async fn token(api: &Api, provider: &Prometheus) -> Result<Option<String>, QueryError> {
+    let Some((namespace, name)) = &provider.secret else {
+        return Ok(if api.is_in_cluster() {
+            tokio::fs::read_to_string(format!("{SERVICE_ACCOUNT}/token")).await.ok()
+        } else {
+            None
+        });
+    };
+    let secret: Option<Secret> = api.get(&object_path("/api/v1", "secrets", namespace, name)).await?;
+    let token = secret.and_then(|secret| String::from_utf8(secret.data?.remove(SECRET_KEY)?.0).ok());
+    token
+        .map(Some)
+        .ok_or_else(|| QueryError::Other(format!("the Secret {namespace}/{name} is missing, or has no {SECRET_KEY}")))
+}

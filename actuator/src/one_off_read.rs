@@ -1,0 +1,131 @@
+//! One read of a cluster and of the actuator's state there, for a command that only looks.
+
+use std::collections::BTreeSet;
+
+use futures::future::join_all;
+use reseat_decider::{Context, Needs, Policy};
+use reseat_proto::{
+    Snapshot,
+    v1::{ClusterStatus, Kind},
+};
+
+use crate::{
+    core::ledger::{Entry, Ledger},
+    driver,
+    error::{ApiError, StateError},
+    kube::{
+        Api, escaped,
+        usage::{self, Usage},
+    },
+    store::Location,
+};
+
+/// What could be read, and what could not.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Survey {
+    /// The cluster.
+    pub snapshot: Snapshot,
+    /// The history and the carry, as an actuator that started now would find them.
+    pub context: Context,
+    /// What is left out, and why.
+    pub problems: Vec<String>,
+}
+
+impl Survey {
+    /// Lists `kinds`, and as many of `optional` as it may. `progress` is told of each batch of objects.
+    pub async fn take(
+        api: &Api,
+        kinds: &BTreeSet<Kind>,
+        optional: &BTreeSet<Kind>,
+        progress: &(dyn Fn(usize) + Sync),
+    ) -> Result<Self, (Kind, ApiError)> {
+        let list = async |&kind| {
+            let query = if usage::KINDS.contains(&kind) { "" } else { "resourceVersion=0" };
+            (kind, api.list_whole(kind, None, query, progress).await)
+        };
+        let mut survey = Self::default();
+        survey.snapshot.kubernetes_minor = api.kubernetes_minor().await;
+        for (kind, listed) in join_all(kinds.union(optional).map(list)).await {
+            match listed {
+                Ok((snapshot, defects)) => {
+                    survey.snapshot.merge(snapshot);
+                    survey.problems.extend(defects);
+                }
+                Err(error) if kinds.contains(&kind) => return Err((kind, error)),
+                Err(error) => {
+                    survey.snapshot.withheld_kinds.insert(kind);
+                    survey.problems.push(format!("cannot list {}: {error}", kind.resource()));
+                }
+            }
+        }
+        Ok(survey)
+    }
+
+    /// Reads all that detailed plans of these policies depend on. The first is the one in force.
+    pub async fn for_policies(
+        api: &Api,
+        policies: &[&Policy],
+        state: &Location,
+        progress: &(dyn Fn(usize) + Sync),
+    ) -> Result<Self, (Kind, ApiError)> {
+        let mut needs = Needs::default();
+        for policy in policies {
+            needs.extend(policy.needs(true));
+        }
+        // The lists below come with the version.
+        needs.version = false;
+        let watched = &needs.kinds - &usage::KINDS.into();
+        let mut survey = Self::take(api, &watched, &needs.optional_kinds, progress).await?;
+        let usage = Usage::read(api, &needs, policies.iter().find_map(|policy| policy.prometheus())).await;
+        survey.snapshot.merge(usage.snapshot);
+        survey.problems.extend(usage.problems);
+        if let Some(policy) = policies.first()
+            && let Err(error) = survey.recall(api, policy, state).await
+        {
+            survey.problems.push(format!("planning without the actuator's state in the ConfigMap {state}: {error}"));
+        }
+        Ok(survey)
+    }
+
+    async fn recall(&mut self, api: &Api, policy: &Policy, state: &Location) -> Result<(), StateError> {
+        let (document, mut ledger, now) = (state.read(api).await?, Ledger::new(true), driver::now().wall);
+        self.context.history.paused.clone_from(&document.paused);
+        let stored = document.saved()?;
+        ledger.import(stored.evictions, stored.cooldowns, now);
+        ledger.reconcile(self.snapshot.pods.iter().map(|pod| &**pod), now);
+        ledger.tick(&policy.conduct(), now);
+        (self.context.history, self.context.carry) = (ledger.history(now, false), stored.carry);
+        self.context.history.paused = document.paused;
+        Ok(())
+    }
+
+    /// Adds the events of the pods that have had this name.
+    pub async fn add_events(&mut self, api: &Api, namespace: &str, pod: &str) {
+        let query = format!(
+            "fieldSelector=involvedObject.name%3D{}",
+            escaped(&pod.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))
+        );
+        match api.list_whole(Kind::Event, Some(namespace), &query, |_| {}).await {
+            Ok((events, _)) => self.snapshot.merge(events),
+            Err(error) => self.problems.push(format!("cannot list events: {error}")),
+        }
+    }
+}
+
+impl Location {
+    /// As much of an actuator's status as its stored state shows; `None` if there is none.
+    pub async fn status(&self, api: &Api) -> Result<Option<ClusterStatus>, StateError> {
+        let document = self.read(api).await?;
+        let (in_flight, problems) = match document.saved() {
+            Ok(stored) => (stored.evictions.iter().filter_map(Entry::in_flight).collect(), Vec::new()),
+            Err(error) => (Vec::new(), vec![error.to_string()]),
+        };
+        Ok(document.exists().then(|| ClusterStatus {
+            paused: document.paused,
+            in_flight,
+            problems,
+            ..ClusterStatus::default()
+        }))
+    }
+}

@@ -1,0 +1,194 @@
+//! What is said of each eviction: of its answer, and of what becomes of it afterwards.
+
+use reseat_proto::{
+    Pod, Time,
+    transport::trace_id,
+    v1::{Fate, Motive, Owner, Refusal},
+};
+
+use super::{Reporter, metrics::Subject};
+use crate::{
+    core::{
+        Answer, Origin, Request, Skip,
+        ledger::{Entry, Judgement, Landed, MoveEvent},
+    },
+    kube::{events::Notice, evictions::REQUESTER},
+};
+
+fn subject(Request { pod, motive, .. }: &Request) -> Subject<'_> {
+    Subject { strategy: &motive.strategy, profile: &motive.profile, namespace: &pod.namespace, node: &pod.node }
+}
+
+/// `how` follows the words with which upstream's events begin.
+fn about_pod(pod: &Pod, reason: &str, how: std::fmt::Arguments<'_>, time: Time) -> Notice {
+    let regarding = Owner {
+        api_version: "v1".into(),
+        kind: "Pod".into(),
+        name: (*pod.name).into(),
+        uid: (*pod.uid).into(),
+        controller: false,
+    };
+    let note = format!("pod eviction from {} node by {REQUESTER}{how}", pod.node);
+    Notice { namespace: pod.namespace.clone(), regarding, is_warning: false, reason: reason.into(), note, time }
+}
+
+impl Reporter {
+    fn log(&self, Request { pod, motive, origin, .. }: &Request, message: &str) {
+        let Motive { profile, strategy, score, message: reason, .. } = motive;
+        let (namespace, node, uid, score) = (&*pod.namespace, &*pod.node, &*pod.uid, (score * 1000.0).round() / 1000.0);
+        let requested_by = if let Origin::Call(_, caller) = origin { Some(&**caller) } else { None };
+        let (policy, trace_id) = (&self.policy_hash, trace_id(&self.span(origin)));
+        tracing::info!(
+            namespace,
+            pod = &*pod.name,
+            uid,
+            node,
+            profile,
+            strategy,
+            score,
+            reason,
+            policy,
+            trace_id,
+            requested_by,
+            "{message}"
+        );
+    }
+
+    pub(super) fn rehearsed(&self, request: &Request) {
+        self.metrics.dry_runs.inc();
+        if request.origin == Origin::Cycle {
+            if self.is_dry_run {
+                self.metrics.attempted("success", &subject(request));
+            }
+            self.span(&request.origin).in_scope(|| self.log(request, "would evict pod (dry run)"));
+        }
+    }
+
+    pub(super) fn answered(&mut self, request: &Request, answer: Answer, now: Time) {
+        let (_span, Request { pod, motive, .. }) = (self.span(&request.origin).entered(), request);
+        match answer {
+            Answer::Evicted => {
+                self.metrics.evictions.inc();
+                self.metrics.attempted("success", &subject(request));
+                self.log(request, "evicted pod");
+                self.events.publish(about_pod(pod, &motive.strategy, format_args!(": {}", motive.message), now));
+                if let Some(owner) = pod.controller() {
+                    self.by_owner.entry(owner.uid.clone()).or_insert_with(|| (pod.clone(), 0)).1 += 1;
+                }
+            }
+            Answer::Assumed => {
+                self.metrics.evictions.inc();
+                self.metrics.attempted("background", &subject(request));
+                self.log(request, "evicting pod in the background");
+            }
+            Answer::AlreadyGone => tracing::info!(pod = pod.to_ref().to_string(), "the pod is gone already"),
+            Answer::Unknown(error) => {
+                self.metrics.unknown.inc();
+                self.metrics.attempted("error", &subject(request));
+                let error = format!("the outcome of evicting {} is unknown: {error}", pod.to_ref());
+                tracing::error!(error, "it stays charged, and is not asked again for now");
+            }
+            Answer::Refused { by: Refusal::Unsent, message, .. } => {
+                self.skipped(Skip::Stale, 1);
+                tracing::info!(pod = pod.to_ref().to_string(), why = message, "not evicting after all");
+            }
+            Answer::Refused { by, message, .. } => {
+                let (name, cause) = (pod.to_ref().to_string(), by.label());
+                self.metrics.refusals.with_label_values(&[&cause]).inc();
+                self.metrics.attempted("error", &subject(request));
+                if by == Refusal::Permission {
+                    tracing::error!(pod = name, cause, error = message, "eviction refused");
+                } else {
+                    tracing::warn!(pod = name, cause, error = message, "eviction refused");
+                }
+                if self.failure_events {
+                    self.events.publish(Notice {
+                        is_warning: true,
+                        ..about_pod(pod, "EvictionFailed", format_args!(" failed: {message}"), now)
+                    });
+                }
+            }
+        }
+    }
+
+    /// One event for each owner that has lost pods since the last call.
+    pub(crate) fn tell_owners(&mut self, time: Time) {
+        for (pod, pods) in std::mem::take(&mut self.by_owner).into_values() {
+            let note =
+                format!("{pods} pod(s) evicted by {REQUESTER}, {} among them; their own events say why", pod.name);
+            let regarding = pod.controller().cloned().unwrap_or_default();
+            self.events.publish(Notice {
+                namespace: pod.namespace.clone(),
+                regarding,
+                is_warning: false,
+                reason: "PodsEvicted".into(),
+                note,
+                time,
+            });
+        }
+    }
+
+    pub(super) fn followed(&self, entry: &Entry, event: MoveEvent, now: Time) {
+        let (pod, strategy) = (entry.pod().to_string(), &entry.strategy);
+        match event {
+            MoveEvent::Replaced => {}
+            MoveEvent::Judged(judgement) => self.judged(entry, judgement, now),
+            MoveEvent::Result(Fate::Evicted) => {
+                self.metrics.evictions.inc();
+                tracing::info!(pod, strategy, "an eviction whose answer was lost has taken effect");
+            }
+            MoveEvent::Result(result) => {
+                let (state, subject) = (
+                    result.label(),
+                    Subject { strategy, profile: &entry.profile, namespace: &entry.namespace, node: &entry.node },
+                );
+                match result {
+                    Fate::Assumed => self.metrics.evacuated("started", &subject),
+                    Fate::Confirmed => {}
+                    _ => {
+                        self.metrics.background_ends.with_label_values(&[&state]).inc();
+                        self.metrics.evacuated(&state, &subject);
+                    }
+                }
+                tracing::info!(pod, strategy, state, "background eviction");
+            }
+        }
+    }
+
+    fn judged(&self, entry: &Entry, Judgement { landed, node, as_predicted, helped, .. }: Judgement, time: Time) {
+        let result = match landed {
+            Landed::Moved => "moved",
+            Landed::Returned => "returned",
+            Landed::Pending => "pending",
+            Landed::Missing => "missing",
+        };
+        let prediction = as_predicted.map_or("none", |held| if held { "held" } else { "missed" });
+        self.metrics.moves.with_label_values(&[result, prediction]).inc();
+        tracing::info!(
+            pod = entry.pod().to_string(),
+            strategy = entry.strategy,
+            from = entry.node,
+            to = node,
+            result,
+            prediction,
+            helped,
+            "move verified"
+        );
+        if landed == Landed::Missing
+            && let Some(regarding) = entry.watched.as_ref().and_then(|watched| watched.owner.clone())
+        {
+            let note = format!(
+                "{} was evicted by {REQUESTER} for {}, and has had no replacement for two minutes",
+                entry.name, entry.strategy
+            );
+            self.events.publish(Notice {
+                namespace: entry.namespace.as_str().into(),
+                regarding,
+                is_warning: true,
+                reason: "ReplacementMissing".into(),
+                note,
+                time,
+            });
+        }
+    }
+}

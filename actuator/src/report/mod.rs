@@ -1,0 +1,176 @@
+//! Turns the core's reports into logs, metrics, Kubernetes events and answers to callers.
+
+pub(crate) mod callers;
+mod evictions;
+pub(crate) mod metrics;
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use reseat_proto::{
+    Pod, Time,
+    v1::{Cause, Kept, KeptCount},
+};
+use tracing::Span;
+
+use self::{
+    callers::Callers,
+    metrics::{Metrics, Subject},
+};
+use crate::{
+    core::{CycleResult, Origin, Reply, Report, Skip},
+    kube::events::Events,
+};
+
+pub(crate) struct Reporter {
+    pub(crate) metrics: Metrics,
+    pub(crate) events: Events,
+    pub(crate) callers: Callers,
+    /// Only with `--clusters`.
+    pub(crate) cluster: Option<String>,
+    pub(crate) state_name: String,
+    pub(crate) is_dry_run: bool,
+    pub(crate) policy_hash: String,
+    /// The policy's `evictionFailureEventNotification`.
+    pub(crate) failure_events: bool,
+    pub(crate) cycle: Option<Span>,
+    /// By owner UID: one pod that it has lost since its last event, and how many there were.
+    pub(crate) by_owner: HashMap<String, (Arc<Pod>, usize)>,
+}
+
+impl Reporter {
+    /// The span of the cycle or the call.
+    pub(crate) fn span(&self, origin: &Origin) -> Span {
+        match origin {
+            Origin::Cycle => self.cycle.clone().unwrap_or_else(Span::current),
+            Origin::Call(call, _) => self.callers.span(*call),
+        }
+    }
+
+    pub(crate) fn report(&mut self, report: Report, now: Time) {
+        match report {
+            Report::Leading => tracing::info!("this replica leads"),
+            Report::StandingBy => {
+                tracing::warn!("the Lease is lost: standing by");
+                self.cycle = None;
+            }
+            Report::Paused(reason) => tracing::warn!(reason, "evictions are paused"),
+            Report::Resumed => tracing::info!("evictions are resumed"),
+            Report::Stopping => tracing::info!("stopping"),
+            Report::WatchBroken { kind, error, is_optional, was_broken } => {
+                let (resource, error) = (kind.resource(), error.to_string());
+                match is_optional {
+                    _ if was_broken => tracing::debug!(resource, error, "still cannot watch"),
+                    true if kind.is_auxiliary() => {
+                        tracing::warn!(resource, error, "planning without; it goes by the pods alone")
+                    }
+                    true => tracing::warn!(
+                        resource,
+                        error,
+                        "planning without; pods whose landing depends on these are kept"
+                    ),
+                    false => tracing::error!(resource, error, "cannot watch, so nothing is evicted for now"),
+                }
+            }
+            Report::WatchMended(kind) => tracing::info!(resource = kind.resource(), "the watch works again"),
+            Report::RunningFromMemory(error) => {
+                tracing::warn!(
+                    configmap = self.state_name,
+                    error = error.to_string(),
+                    "the state cannot be used, so this runs from memory"
+                );
+            }
+            Report::StateIsShared => tracing::warn!(
+                "another process has written the state: if two actuators share this cluster, give them --leader-elect"
+            ),
+            Report::IntervalBegan => {}
+            Report::CycleBegan => {
+                self.cycle =
+                    Some(tracing::info_span!(parent: None, "cycle", cluster = self.cluster, policy = self.policy_hash))
+            }
+            Report::CycleEnded(result) => self.cycle_ended(result, now),
+            Report::Incomplete(warning) => {
+                self.span(&Origin::Cycle).in_scope(|| tracing::warn!(warning, "the plan is incomplete"))
+            }
+            Report::Kept(kept, counts) => self.span(&Origin::Cycle).in_scope(|| self.kept(&kept, &counts)),
+            Report::Skipped(skip, evictions) => self.skipped(skip, evictions),
+            Report::FailedCheck { origin, pod, why, was_queued } => {
+                let message = if was_queued {
+                    "not evicting after all"
+                } else {
+                    "a planned eviction fails the actuator's own check"
+                };
+                self.span(&origin).in_scope(|| tracing::info!(pod, why, "{message}"));
+                self.skipped(Skip::Recheck, 1);
+            }
+            Report::Rehearsed(request) => self.rehearsed(&request),
+            Report::Answered(request, answer) => self.answered(&request, answer, now),
+            Report::Followed(entry, event) => self.followed(&entry, event, now),
+            Report::HadNoEffect(pod) => tracing::info!(pod, "an eviction whose answer was lost had no effect"),
+            Report::StillUnknown(error) => tracing::warn!(error, "it stays charged"),
+            Report::Call(call, reply) => {
+                if matches!(reply, Reply::Ended) {
+                    self.tell_owners(now);
+                }
+                self.callers.reply(call, reply);
+            }
+        }
+    }
+
+    fn skipped(&self, skip: Skip, evictions: usize) {
+        let cause = match skip {
+            Skip::QueueFull => "queue_full",
+            Skip::Stale => "stale",
+            Skip::Stopped => "stopped",
+            Skip::Recheck => "recheck",
+        };
+        self.metrics.skipped.with_label_values(&[cause]).inc_by(evictions as u64);
+    }
+
+    fn cycle_ended(&mut self, CycleResult { is_interval, took, evicted, kept, fault }: CycleResult, now: Time) {
+        self.tell_owners(now);
+        let _span = self.cycle.take().map(Span::entered);
+        for histogram in &self.metrics.cycle_duration {
+            histogram.observe(took.as_secs_f64());
+        }
+        if let Some(error) = fault {
+            self.metrics.failed_cycles.inc();
+            return tracing::error!(error, evicted, "cycle failed");
+        }
+        self.metrics.last_success.set(now.millis() as f64 / 1000.0);
+        if is_interval || evicted > 0 {
+            tracing::info!(evicted, kept, seconds = took.as_millis() as f64 / 1000.0, "cycle done");
+        }
+    }
+
+    fn kept(&self, kept: &[Kept], counts: &[KeptCount]) {
+        let mut limits = HashSet::default();
+        for Kept { pod, motive, obstacle, .. } in kept {
+            let (Some(pod), Some(motive), Some(obstacle)) = (pod, motive, obstacle) else { continue };
+            let (namespace, strategy) = (pod.namespace.as_str(), motive.strategy.as_str());
+            tracing::debug!(
+                namespace,
+                pod = pod.name,
+                strategy,
+                cause = obstacle.cause().label(),
+                why = obstacle.message,
+                "kept pod"
+            );
+            let (per, scope) = match obstacle.cause() {
+                Cause::TotalLimit => ("a descheduling cycle", ""),
+                Cause::NodeLimit => ("node", pod.node.as_str()),
+                Cause::NamespaceLimit => ("namespace", namespace),
+                _ => continue,
+            };
+            // Upstream counts one attempt, and then leaves the node or the plugin.
+            if limits.insert((per, scope, strategy)) {
+                let subject = Subject { strategy, profile: &motive.profile, namespace, node: &pod.node };
+                self.metrics.attempted(&format!("maximum number of evicted pods per {per} reached"), &subject);
+            }
+        }
+        for cause in metrics::causes() {
+            let pods = counts.iter().find(|count| count.cause() == cause).map_or(0, |count| count.pods);
+            self.metrics.kept.with_label_values(&[cause.label()]).set(pods.into());
+        }
+    }
+}

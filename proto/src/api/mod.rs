@@ -1,0 +1,12 @@
+//! The `reseat.v1` API: what its messages can do, and the snapshot as it is held in memory.
+
+#[cfg(feature = "grpc")]
+pub(crate) mod codec;
+pub(crate) mod json;
+mod plan;
+pub(crate) mod pod;
+mod resources;
+pub(crate) mod snapshot;
+pub(crate) mod text;
+pub(crate) mod time;
+pub(crate) mod wire;
