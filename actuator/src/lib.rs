@@ -22,6 +22,8 @@ mod process;
 mod question;
 mod report;
 mod service;
+#[cfg(test)]
+mod simulation;
 mod store;
 
 use std::process::ExitCode;

@@ -1,4 +1,5 @@
-//! Stands in for every kubelet: a bound pod runs at once, and a deleted one stops at once.
+//! Stands in for every kubelet: a bound pod runs at once, and a deleted one stops at once,
+//! unless an annotation says otherwise.
 
 use std::{
     sync::{Arc, Weak},
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Client,
-    objects::{MANUAL, name, now},
+    objects::{MANUAL, SLOW, name, now},
 };
 
 /// The thread ends once this is dropped and its watch has ended.
@@ -23,7 +24,18 @@ impl Kubelet {
         let held: Weak<()> = Arc::downgrade(&alive);
         thread::spawn(move || {
             while held.strong_count() > 0 {
-                client.follow("/api/v1/pods").for_each(|pod| sync(&client, &pod));
+                for pod in client.follow("/api/v1/pods") {
+                    match pod["metadata"]["annotations"][SLOW].as_str().and_then(|millis| millis.parse().ok()) {
+                        None => sync(&client, &pod),
+                        Some(millis) => {
+                            let client = client.clone();
+                            thread::spawn(move || {
+                                thread::sleep(Duration::from_millis(millis));
+                                sync(&client, &pod);
+                            });
+                        }
+                    }
+                }
                 thread::sleep(Duration::from_millis(200));
             }
         });

@@ -8,6 +8,9 @@ pub const ZONE: &str = "topology.kubernetes.io/zone";
 /// The stand-in kubelet leaves a pod with this annotation alone.
 pub const MANUAL: &str = "test.reseat.io/manual";
 
+/// A pod with this annotation takes so many milliseconds to start, and as many to stop.
+pub const SLOW: &str = "test.reseat.io/slow";
+
 pub fn now() -> String {
     format!("{:.0}", jiff::Timestamp::now())
 }

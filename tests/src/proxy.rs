@@ -118,6 +118,11 @@ impl Proxy {
         self.server.accepting.abort();
     }
 
+    /// The connections that are open stay open, and carry nothing more.
+    pub fn forget_connections(&self) {
+        self.server.forget.send_replace(());
+    }
+
     pub fn cut_watches(&self) {
         self.shared.enders.send(None).unwrap();
     }

@@ -116,7 +116,11 @@ impl Core {
     pub(super) fn landed(&mut self, is_as_charged: bool) {
         self.planning.has_landed_since = true;
         match &mut self.cycle {
-            Some(cycle) => cycle.is_outdated |= !is_as_charged,
+            Some(_) if is_as_charged => {}
+            Some(cycle) => {
+                cycle.is_outdated = true;
+                self.pace.landed_elsewhere(self.now.steady);
+            }
             None if self.schedule.awaited.landings => self.schedule.trigger(self.now.steady, COALESCE),
             None => {}
         }
@@ -163,6 +167,7 @@ impl Core {
             self.begin_cycle();
         }
         let Some(cycle) = &mut self.cycle else { return };
+        self.pace.planning();
         (cycle.again, cycle.is_outdated, self.planning.has_landed_since) = (None, false, false);
         // Pods that were refused since the cycle began stay held for the rest of it.
         let held_at = cycle.started.wall;

@@ -45,11 +45,22 @@ pub(super) struct Pace {
     window: usize,
     /// The last eviction, if its replacement is tied and has no node yet, and how long to wait for that.
     tie: Option<(EntryId, Instant)>,
+    /// Set if one has landed elsewhere than it was charged: how long to wait for the plan that allows for it.
+    awaits_plan: Option<Instant>,
 }
 
 impl Pace {
     pub(super) fn new(rate: Option<Rate>, now: Instant) -> Self {
-        Self { rate, paid_off: now, resumes: now, backoff: Duration::ZERO, unreachable: None, window: 1, tie: None }
+        Self {
+            rate,
+            paid_off: now,
+            resumes: now,
+            backoff: Duration::ZERO,
+            unreachable: None,
+            window: 1,
+            tie: None,
+            awaits_plan: None,
+        }
     }
 
     /// The earliest time at which the job may be sent, as things stand.
@@ -57,8 +68,10 @@ impl Pace {
         let within_rate =
             self.rate.and_then(|rate| self.paid_off.checked_sub(rate.period.saturating_mul(rate.burst - 1)));
         let within_window = queue.predicted_out().rev().nth(self.window - 1).map(|sent| sent + SLOW_ANSWER);
-        let for_predictions =
-            [within_window, self.tie.map(|(_, until)| until)].into_iter().flatten().filter(|_| job.position.is_some());
+        let for_predictions = [within_window, self.tie.map(|(_, until)| until), self.awaits_plan]
+            .into_iter()
+            .flatten()
+            .filter(|_| job.position.is_some());
         for_predictions.chain(within_rate).fold(self.resumes, Instant::max)
     }
 
@@ -74,6 +87,17 @@ impl Pace {
     /// The eviction has failed, or its replacement has a node.
     pub(super) fn untie(&mut self, id: EntryId) {
         self.tie.take_if(|(tied, _)| *tied == id);
+    }
+
+    /// Without a rate limit there is no time to spare, so evictions go on until the next plan is asked for.
+    pub(super) fn landed_elsewhere(&mut self, now: Instant) {
+        if self.rate.is_some() {
+            self.awaits_plan.get_or_insert(now + MAX_TIE_WAIT);
+        }
+    }
+
+    pub(super) fn planning(&mut self) {
+        self.awaits_plan = None;
     }
 
     pub(super) fn start_slowly(&mut self) {

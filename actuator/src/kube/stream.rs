@@ -213,7 +213,7 @@ impl Api {
         Ok((snapshot, listing.defects))
     }
 
-    /// `path` ends in `?` or `&`. An empty `version` starts from the present.
+    /// `path` ends in `?` or `&`.
     pub(super) async fn watch(&self, path: &str, accept: &str, version: &str) -> Result<Lines, ApiError> {
         let (seconds, version) = (WATCH_LENGTH.as_secs(), escaped(version));
         let path =

@@ -43,13 +43,13 @@ impl Source for PauseWatch {
         (self.location.selection(), "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")
     }
 
-    /// The ConfigMap's own version may be too old to watch from, so the watch starts at the present.
+    /// The ConfigMap's own version may be too old to watch from, so the watch starts from the server's cache as it is.
     async fn list(&mut self, api: &Api, _: &str) -> Result<String, ApiError> {
         self.asked = Instant::now();
         let read = self.location.read(api).await;
         self.may_read = !read.as_ref().is_err_and(ApiError::is_denial);
         self.send(&read?).await;
-        Ok(String::new())
+        Ok("0".into())
     }
 
     async fn changed(&mut self, object: &[u8], is_deleted: bool) -> serde_json::Result<()> {

@@ -1,6 +1,7 @@
 //! Asks the real kube-scheduler to place replacements, one at a time, and compares each with
 //! the prediction. The old pod is still terminating for half of them, and gone for the rest.
 
+pub mod live;
 mod random;
 
 use std::ops::Range;

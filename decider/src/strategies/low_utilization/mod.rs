@@ -241,7 +241,10 @@ mod tests {
         ];
         let plan = cluster([node("hot").pods(pods.concat()), node("idle").cpu(6)]).plan(balancing("").landing());
         assert_eq!(plan.landings(), [("free", "idle")]);
-        assert_eq!((plan.kept("a-pinned-0"), plan.kept("huge")), (Some(Cause::WouldReturn), Some(Cause::WouldNotHelp)));
+        assert_eq!(
+            (plan.kept("a-pinned-0"), plan.kept("huge")),
+            (Some(Cause::WouldBePending), Some(Cause::WouldNotHelp))
+        );
     }
 
     #[test]

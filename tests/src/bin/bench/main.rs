@@ -7,7 +7,7 @@ mod services;
 
 use clap::Parser;
 use reseat_tests::{
-    differential::Trial,
+    differential::{Trial, live},
     generator::{Generator, Shape},
 };
 
@@ -41,6 +41,14 @@ enum Bench {
         #[arg(long)]
         only_large: bool,
     },
+    /// Whole plans on untidy clusters: how often a prediction holds, and whether any workload is harmed
+    Live {
+        #[arg(long, default_value_t = 20)]
+        clusters: u64,
+        /// The actuator's --client-connection-qps
+        #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
+        qps: i32,
+    },
     /// Print a generated cluster, for `reseat plan -f`
     Dump {
         #[arg(long, default_value_t = 5000)]
@@ -60,6 +68,15 @@ fn main() {
         Bench::Deciders { nodes } => services::deciders(nodes),
         Bench::Clusters => services::clusters(),
         Bench::Landing { nodes, clusters, only_large } => landing(nodes, clusters, only_large),
+        Bench::Live { clusters, qps } => {
+            let live::Score { evictions, held, missed, harmed } =
+                live::run(100..100 + clusters, &[&format!("--client-connection-qps={qps}")]);
+            println!(
+                "{evictions} evictions: {held} landed in the predicted set and {missed} outside it; {} workloads harmed\n{}",
+                harmed.len(),
+                harmed.join("\n")
+            );
+        }
         Bench::Dump { nodes, shape } => {
             Generator { shape, ..Generator::typical(nodes) }.generate(|object| println!("{object}"))
         }

@@ -1,0 +1,342 @@
+//! Stands in for the driver: it carries out the effects of one or more cores on the model, each after a delay.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use reseat_decider::Policy;
+use reseat_proto::{
+    Object, Time,
+    v1::{Kind, Refusal},
+};
+use serde_json::json;
+
+use super::cluster::{Cluster, IN_PROGRESS};
+use crate::{
+    core::{
+        Answer, Attempt, Core, Effect, Event, LeaderStatus, Now, PauseSeen, Planned, Report, Settings, Synced, Update,
+    },
+    store::format::Content,
+};
+
+pub(super) const START: Time = Time::from_seconds(1_000_000);
+const LATENCY: Duration = Duration::from_millis(10);
+
+pub(super) const fn seconds(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// What the API server makes of an eviction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ruling {
+    Evict,
+    Migrate,
+    Refuse,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Behaviour {
+    pub(super) ruling: Ruling,
+    pub(super) after: Duration,
+    pub(super) loses_answer: bool,
+}
+
+impl From<Ruling> for Behaviour {
+    fn from(ruling: Ruling) -> Self {
+        Self { ruling, after: LATENCY, loses_answer: false }
+    }
+}
+
+struct Process {
+    core: Core,
+    watched: BTreeSet<Kind>,
+    /// How many of the cluster's changes it has been told of.
+    seen: usize,
+    /// The stored state, as it last read or wrote that.
+    known: Option<Content>,
+}
+
+type Action = Box<dyn FnOnce(&mut World)>;
+type Rule = Box<dyn FnMut(&Attempt) -> Behaviour>;
+
+pub(super) struct World {
+    pub(super) cluster: Cluster,
+    pub(super) settings: Settings,
+    pub(super) policy: Arc<Policy>,
+    pub(super) rule: Rule,
+    started: Instant,
+    pub(super) elapsed: Duration,
+    /// By a number that is never used again.
+    processes: BTreeMap<usize, Process>,
+    next_number: usize,
+    agenda: BTreeMap<(Duration, usize), Action>,
+
+    /// The state's ConfigMap.
+    pub(super) stored: Option<Content>,
+    pub(super) paused: Option<String>,
+    pub(super) version: u128,
+
+    /// Each request to evict, other than a dry run: who has sent it, for which pod, and when.
+    pub(super) asked: Vec<(usize, String, Duration)>,
+    /// When each pod was evicted, or its migration accepted.
+    pub(super) disrupted: Vec<(String, Duration)>,
+    pub(super) migrating: BTreeSet<String>,
+    pub(super) plans: Vec<Duration>,
+    pub(super) reports: Vec<Report>,
+    pub(super) exits: Vec<(Duration, Result<(), String>)>,
+}
+
+impl World {
+    /// With a policy that wants every pod off a tainted node. `top` holds its other keys.
+    pub(super) fn new(cluster: Cluster, top: &str) -> Self {
+        let plugin = "RemovePodsViolatingNodeTaints";
+        Self::with_policy(
+            cluster,
+            &format!(
+                "{top}\nprofiles: [{{pluginConfig: [{{name: {plugin}}}], plugins: {{deschedule: {{enabled: [{plugin}]}}}}}}]"
+            ),
+        )
+    }
+
+    pub(super) fn with_policy(cluster: Cluster, policy: &str) -> Self {
+        let settings = Settings {
+            dry_run: false,
+            background: true,
+            rate: None,
+            interval: seconds(3600),
+            needs_lease: false,
+            state_name: "state".into(),
+            lists_kept_pods: false,
+        };
+        Self {
+            cluster,
+            settings,
+            policy: Arc::new(Policy::parse(policy).unwrap()),
+            rule: Box::new(|_| Ruling::Evict.into()),
+            started: Instant::now(),
+            elapsed: Duration::ZERO,
+            processes: BTreeMap::new(),
+            next_number: 0,
+            agenda: BTreeMap::new(),
+            stored: None,
+            paused: None,
+            version: 100,
+            asked: Vec::new(),
+            disrupted: Vec::new(),
+            migrating: BTreeSet::new(),
+            plans: Vec::new(),
+            reports: Vec::new(),
+            exits: Vec::new(),
+        }
+    }
+
+    pub(super) fn now(&self) -> Now {
+        Now { wall: START + self.elapsed, steady: self.started + self.elapsed }
+    }
+
+    fn number(&mut self) -> usize {
+        self.next_number += 1;
+        self.next_number
+    }
+
+    pub(super) fn later(&mut self, after: Duration, action: impl FnOnce(&mut Self) + 'static) {
+        let turn = (self.elapsed + after, self.number());
+        self.agenda.insert(turn, Box::new(action));
+    }
+
+    pub(super) fn start(&mut self) -> usize {
+        let (id, core) = (self.number(), Core::new(self.settings.clone(), self.policy.clone(), self.now()));
+        self.processes
+            .insert(id, Process { core, watched: BTreeSet::new(), seen: self.cluster.changes.len(), known: None });
+        self.tell(id, Event::Tick);
+        id
+    }
+
+    pub(super) fn kill(&mut self, id: usize) {
+        self.processes.remove(&id);
+    }
+
+    pub(super) fn core(&self, id: usize) -> &Core {
+        &self.processes[&id].core
+    }
+
+    pub(super) fn grant_lease(&mut self, id: usize, length: Duration) {
+        self.tell(
+            id,
+            Event::Lease(LeaderStatus { until: Some(self.now().steady + length), ..LeaderStatus::default() }),
+        );
+    }
+
+    fn pause_seen(&self) -> PauseSeen {
+        PauseSeen { reason: self.paused.clone(), version: Some(self.version), asked: self.now().steady }
+    }
+
+    /// Writes the annotation, and every process sees that at once.
+    pub(super) fn set_paused(&mut self, reason: Option<&str>) {
+        (self.paused, self.version) = (reason.map(Into::into), self.version + 1);
+        for id in Vec::from_iter(self.processes.keys().copied()) {
+            self.tell(id, Event::PauseSeen(self.pause_seen()));
+        }
+    }
+
+    pub(super) fn tell(&mut self, id: usize, event: Event) {
+        let now = self.now();
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        for effect in process.core.handle(event, now) {
+            self.carry_out(id, effect);
+        }
+    }
+
+    pub(super) fn run_for(&mut self, length: Duration) {
+        let end = self.elapsed + length;
+        loop {
+            for id in Vec::from_iter(self.processes.keys().copied()) {
+                self.catch_up(id);
+                self.tell(id, Event::Tick);
+            }
+            let wakes = self.processes.values().map(|process| process.core.next_wake() - self.started);
+            let next = wakes.chain(self.agenda.first_key_value().map(|((due, _), _)| *due)).fold(end, Duration::min);
+            if next >= end {
+                self.elapsed = end;
+                return;
+            }
+            self.elapsed = next.max(self.elapsed);
+            while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= self.elapsed) {
+                entry.remove()(self);
+            }
+        }
+    }
+
+    fn catch_up(&mut self, id: usize) {
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        let from = std::mem::replace(&mut process.seen, self.cluster.changes.len());
+        for (kind, object, is_deleted) in self.cluster.changes[from..].to_owned() {
+            self.tell(
+                id,
+                Event::Watched(kind, if is_deleted { Update::Deleted(object) } else { Update::Put(vec![object]) }),
+            );
+        }
+    }
+
+    fn carry_out(&mut self, id: usize, effect: Effect) {
+        match effect {
+            Effect::Watch(kinds) => self.later(LATENCY, move |world| world.list(id, kinds)),
+            Effect::Plan { id: plan, question, .. } => {
+                self.plans.push(self.elapsed);
+                let result =
+                    reseat_decider::plan(&question.snapshot, &question.policy, question.now, &question.context, &());
+                let planned = Planned {
+                    id: plan,
+                    result: result.map_err(|error| error.to_string()),
+                    problems: Vec::new(),
+                    denial: None,
+                };
+                self.later(LATENCY, move |world| world.tell(id, Event::Planned(Box::new(planned))));
+            }
+            Effect::Evict(attempt) => {
+                assert!(self.now().steady < attempt.deadline);
+                if !attempt.is_dry_run {
+                    self.asked.push((id, attempt.request.pod.name.to_string(), self.elapsed));
+                }
+                let behaviour = (self.rule)(&attempt);
+                self.later(behaviour.after, move |world| {
+                    let answer = world.serve(&attempt, behaviour.ruling);
+                    world.tell(
+                        id,
+                        Event::Answered(
+                            attempt.request.id,
+                            if behaviour.loses_answer { Answer::Unknown("lost".into()) } else { answer },
+                        ),
+                    );
+                });
+            }
+            Effect::ReadPod { id: entry, name, .. } => self.later(LATENCY, move |world| {
+                let json = world.cluster.get(Kind::Pod, &name).cloned();
+                let pod = if let Some(Object::Pod(pod)) = json.map(|json| world.cluster.decode(Kind::Pod, &json)) {
+                    Some(pod)
+                } else {
+                    None
+                };
+                world.tell(id, Event::PodRead(entry, Ok(pod)));
+            }),
+            Effect::ReadState => self.later(LATENCY, move |world| world.sync(id, None)),
+            Effect::WriteState(saved) => {
+                self.later(LATENCY, move |world| world.sync(id, Some(Content::encode(&saved).unwrap())))
+            }
+            Effect::WritePause(call, reason) => {
+                self.set_paused(reason.as_deref());
+                self.tell(id, Event::PauseWritten { call, is_pause: reason.is_some(), result: Ok(self.pause_seen()) });
+            }
+            Effect::Report(report) => self.reports.push(report),
+            Effect::Exit(outcome) => {
+                self.exits.push((self.elapsed, outcome));
+                self.kill(id);
+            }
+            // A plan's result is passed over by its id, and an eviction is written the moment that it is asked for.
+            Effect::CancelPlan | Effect::Recall => {}
+        }
+    }
+
+    fn list(&mut self, id: usize, kinds: BTreeSet<Kind>) {
+        self.catch_up(id);
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        for kind in &kinds - &std::mem::replace(&mut process.watched, kinds.clone()) {
+            let listed: Vec<_> = self.cluster.all(kind).cloned().collect();
+            let objects = listed.iter().map(|json| self.cluster.decode(kind, json)).collect();
+            for update in [Update::Listing, Update::Put(objects), Update::Listed, Update::Live] {
+                self.tell(id, Event::Watched(kind, update));
+            }
+        }
+    }
+
+    /// Reads the state, or writes it if no other process has since this one last looked.
+    fn sync(&mut self, id: usize, written: Option<Content>) {
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        let found =
+            self.stored.as_ref().filter(|_| self.stored != process.known).map(|content| content.decode().unwrap());
+        if found.is_none() && written.is_some() {
+            (self.stored, self.version) = (written, self.version + 1);
+        }
+        process.known.clone_from(&self.stored);
+        self.tell(id, Event::PauseSeen(self.pause_seen()));
+        self.tell(id, Event::Stored(Ok(Synced { found, bytes: 0 })));
+    }
+
+    fn serve(&mut self, attempt: &Attempt, ruling: Ruling) -> Answer {
+        let name = attempt.request.pod.name.to_string();
+        match ruling {
+            _ if self.cluster.get(Kind::Pod, &name).is_none() => Answer::AlreadyGone,
+            Ruling::Refuse => Answer::Refused { by: Refusal::Webhook, message: "no".into(), retry_after: None },
+            Ruling::Evict if attempt.is_dry_run => Answer::Evicted,
+            Ruling::Migrate if attempt.is_dry_run => Answer::Assumed,
+            Ruling::Evict => {
+                self.disrupted.push((name.clone(), self.elapsed));
+                self.replace(&name);
+                Answer::Evicted
+            }
+            Ruling::Migrate => {
+                assert!(self.migrating.insert(name.clone()), "{name} is migrating already");
+                self.disrupted.push((name.clone(), self.elapsed));
+                let starting = name.clone();
+                self.later(seconds(2), move |world| {
+                    world
+                        .cluster
+                        .edit(Kind::Pod, &starting, |pod| pod["metadata"]["annotations"][IN_PROGRESS] = json!(""))
+                });
+                self.later(seconds(20), move |world| {
+                    world.migrating.remove(&name);
+                    world.replace(&name);
+                });
+                Answer::Assumed
+            }
+        }
+    }
+
+    fn replace(&mut self, name: &str) {
+        if let Some(replacement) = self.cluster.delete(name, self.now().wall) {
+            self.later(3 * LATENCY, move |world| world.cluster.schedule(&replacement, world.now().wall));
+        }
+    }
+}
