@@ -43,13 +43,15 @@ impl Source for PauseWatch {
         (self.location.selection(), "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")
     }
 
-    /// The ConfigMap's own version may be too old to watch from, so the watch starts from the server's cache as it is.
+    /// The ConfigMap's own version may be too old to watch from, and reseat has no right to list ConfigMaps. An
+    /// empty list of nodes gives a current one.
     async fn list(&mut self, api: &Api, _: &str) -> Result<String, ApiError> {
         self.asked = Instant::now();
+        let nothing = api.get::<serde_json::Value>("/api/v1/nodes?fieldSelector=metadata.name%3D-").await;
         let read = self.location.read(api).await;
         self.may_read = !read.as_ref().is_err_and(ApiError::is_denial);
         self.send(&read?).await;
-        Ok("0".into())
+        Ok(nothing?.unwrap_or_default()["metadata"]["resourceVersion"].as_str().unwrap_or_default().into())
     }
 
     async fn changed(&mut self, object: &[u8], is_deleted: bool) -> serde_json::Result<()> {

@@ -40,9 +40,9 @@ pub(crate) struct Options {
     /// Leave out the floor, the relist and the warm cycles
     #[arg(long)]
     brief: bool,
-    /// Another descheduler's binary, to run with the same flags
+    /// Another descheduler's binary, to run with the same flags. One whose name starts with reseat also runs landing
     #[arg(long, value_name = "BINARY")]
-    compare: Option<PathBuf>,
+    compare: Vec<PathBuf>,
 }
 
 fn start(program: &std::path::Path, kubeconfig: &str, policy: &str, flags: &[&str]) -> Process {
@@ -78,14 +78,14 @@ type Start<'a> = Box<dyn Fn(usize) -> Process + 'a>;
 fn measure(proxy: &Proxy, runs: NonZeroUsize, entrants: &[(String, Start<'_>)]) {
     let round = |run| entrants.iter().map(|(_, start)| cost(proxy, || start(run))).collect::<Vec<_>>();
     let rounds: Vec<_> = (0..runs.get()).map(round).collect();
-    println!("{:<20} {:>7} {:>7} {:>8} {:>10} {:>8}", "", "wall s", "cpu s", "peak MiB", "evictions", "events");
+    println!("{:<28} {:>7} {:>7} {:>8} {:>10} {:>8}", "", "wall s", "cpu s", "peak MiB", "evictions", "events");
     for (entrant, (label, _)) in entrants.iter().enumerate() {
         let [wall, cpu, peak, evictions, events] = std::array::from_fn(|figure| {
             let mut values: Vec<_> = rounds.iter().map(|round| round[entrant][figure]).collect();
             values.sort_by(f64::total_cmp);
             values[values.len() / 2]
         });
-        println!("{label:<20} {wall:>7.2} {cpu:>7.2} {peak:>8.0} {evictions:>10} {events:>8}");
+        println!("{label:<28} {wall:>7.2} {cpu:>7.2} {peak:>8.0} {evictions:>10} {events:>8}");
     }
 }
 
@@ -122,8 +122,21 @@ pub(crate) fn compare(&Options { nodes, shape, managed_fields, ref policies, run
             let floor = move |_| Process::ours("bench", &["floor", url, token, &evictions, &events]);
             entrants.push(("floor".into(), Box::new(floor)));
         }
-        if let Some(other) = compare.as_ref().filter(|_| name != "landing") {
-            entrants.push((format!("other, {name}"), Box::new(move |_| start(other, kubeconfig, &policy, &[]))));
+        for other in compare {
+            let (label, policy) = (other.file_name().unwrap().to_string_lossy(), policy.clone());
+            let is_reseat = label.starts_with("reseat");
+            if is_reseat || name != "landing" {
+                let state = format!("--state=default/{}-{}", name.to_lowercase(), entrants.len());
+                let run = move |run| {
+                    start(
+                        other,
+                        kubeconfig,
+                        &policy,
+                        &Vec::from_iter(is_reseat.then_some(format!("{state}-{run}").as_str())),
+                    )
+                };
+                entrants.push((format!("{label}, {name}"), Box::new(run)));
+            }
         }
     }
     measure(&proxy, runs, &entrants);
