@@ -64,6 +64,7 @@ impl Decider for RemoteDecider {
                 proposed: context.proposed.clone(),
                 detailed: context.detailed,
                 brief: context.brief,
+                abilities: Some(context.abilities.clone()),
             });
             request.set_timeout(CALL_TIMEOUT);
             let client = DeciderClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);

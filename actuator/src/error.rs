@@ -58,6 +58,11 @@ impl ApiError {
         }
     }
 
+    /// Whether RBAC has refused it, as opposed to a webhook or an admission policy.
+    pub(crate) fn is_missing_permission(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.code == 401 || refusal.code == 403 && refusal.message.contains(" cannot "))
+    }
+
     /// Whether trying again is useless until someone changes the credentials or the RBAC.
     pub fn is_denial(&self) -> bool {
         matches!(self.code(), Some(401 | 403))

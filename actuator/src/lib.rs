@@ -9,6 +9,7 @@
 
 mod core;
 mod decider;
+mod detached;
 mod driver;
 mod error;
 mod flags;
@@ -17,9 +18,11 @@ mod grants;
 mod kube;
 mod members;
 mod one_off_read;
+mod patches;
 mod policy_file;
 mod process;
 mod question;
+mod release;
 mod report;
 mod service;
 #[cfg(test)]
@@ -34,6 +37,7 @@ pub use self::{
     kube::{Access, Api},
     one_off_read::Survey,
     question::Question,
+    release::{Released, release},
     store::Location,
 };
 

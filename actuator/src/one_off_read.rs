@@ -6,7 +6,7 @@ use futures::future::join_all;
 use reseat_decider::{Context, Needs, Policy};
 use reseat_proto::{
     Snapshot,
-    v1::{ClusterStatus, Kind},
+    v1::{Avoided, ClusterStatus, Kind},
 };
 
 use crate::{
@@ -121,7 +121,23 @@ impl Location {
             Ok(stored) => (stored.evictions.iter().filter_map(Entry::in_flight).collect(), Vec::new()),
             Err(error) => (Vec::new(), vec![error.to_string()]),
         };
+        // Whoever may read the state may not be allowed to list nodes, and then sees none.
+        let nodes = api.list_whole(Kind::Node, None, "resourceVersion=0", |_| {}).await.map(|(listed, _)| listed.nodes);
+        let avoided = nodes
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|node| !node.is_avoided_by_other_than(&self.to_string()))
+            .filter_map(|node| {
+                let message = node.avoided_mark().map(|mark| format!("since {}", mark.since)).unwrap_or_default();
+                Some(Avoided {
+                    node: node.name.clone(),
+                    purpose: node.avoided_for()?.into(),
+                    message,
+                    ..Avoided::default()
+                })
+            });
         Ok(document.exists().then(|| ClusterStatus {
+            avoided: avoided.collect(),
             paused: document.paused,
             in_flight,
             problems,

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io::Write, path::Path};
 
 use reseat_proto::{
     Printable, Time,
-    v1::{self, Fate, PodRef, Refusal, actuator_client::ActuatorClient},
+    v1::{self, Cause, Fate, Obstacle, PodRef, Refusal, actuator_client::ActuatorClient},
 };
 use serde::Deserialize;
 use serde_json::json;
@@ -34,9 +34,12 @@ struct SavedEviction {
     uid: String,
     #[serde(default)]
     dry_run: bool,
+    #[serde(default)]
+    steered: bool,
 }
 
-fn read_plan(path: &Path) -> Outcome<Vec<PodRef>> {
+/// The pods to evict, and those whose eviction rests on a taint.
+fn read_plan(path: &Path) -> Outcome<[Vec<PodRef>; 2]> {
     let text = std::io::read_to_string(inputs::open(path)?).map_err(|error| bad(path, error))?;
     let unreadable = |error| bad(path, format_args!("{error}: give what `reseat plan -o json` prints"));
     let plan: SavedPlan = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(unreadable)?;
@@ -50,14 +53,33 @@ fn read_plan(path: &Path) -> Outcome<Vec<PodRef>> {
     if !rehearsed.is_empty() {
         warn(format_args!("{} eviction(s) are left out, because their profile is a dry run", rehearsed.len()));
     }
-    Ok(real
-        .into_iter()
-        .map(|SavedEviction { namespace, name, uid, .. }| PodRef { namespace, name, uid, node: String::new() })
-        .collect())
+    let (steered, plain): (Vec<_>, Vec<_>) = real.into_iter().partition(|eviction| eviction.steered);
+    let reference = |SavedEviction { namespace, name, uid, .. }| PodRef { namespace, name, uid, node: String::new() };
+    Ok([plain, steered].map(|evictions| evictions.into_iter().map(reference).collect()))
+}
+
+/// An outcome that is decided here, without asking the actuator.
+fn kept(pod: PodRef, cause: Cause, message: &str) -> v1::Outcome {
+    let obstacle = Some(Obstacle::new(cause, message));
+    v1::Outcome {
+        pod: Some(pod),
+        fate: Fate::Kept.into(),
+        last: true,
+        message: message.into(),
+        obstacle,
+        ..v1::Outcome::default()
+    }
 }
 
 pub(crate) async fn run(args: ApplyArgs, out: &mut dyn Write) -> Outcome {
-    let proposed = Some(v1::Proposal { profile: args.profile, pods: read_plan(&args.file)? });
+    let [mut pods, steered] = read_plan(&args.file)?;
+    let rests_on_taint =
+        "its landing rests on a taint, which apply does not set: leave this move to the actuator's own policy";
+    let mut refused: Vec<_> = steered.into_iter().map(|pod| kept(pod, Cause::Unpredictable, rests_on_taint)).collect();
+    if args.all_or_nothing && !refused.is_empty() {
+        refused.extend(pods.drain(..).map(|pod| kept(pod, Cause::AllOrNothing, "another pod of the request was kept")));
+    }
+    let (mut refused, proposed) = (refused.into_iter(), Some(v1::Proposal { profile: args.profile, pods }));
     let request = v1::ApplyRequest {
         cluster: args.cluster,
         proposed,
@@ -71,7 +93,7 @@ pub(crate) async fn run(args: ApplyArgs, out: &mut dyn Write) -> Outcome {
     let (mut fates, mut failure) = (BTreeMap::<String, usize>::new(), None);
     // To hang up would cancel the evictions that are unsent, so a failure to print ends nothing before its time.
     let mut printed = Ok(());
-    while let Some(outcome) = outcomes.message().await? {
+    while let Some(outcome) = if refused.len() > 0 { refused.next() } else { outcomes.message().await? } {
         let (pod, fate) = (outcome.pod.clone().unwrap_or_default(), outcome.fate().label());
         let retry_at = outcome.retry_at.map(|time| Time::from(time).to_string());
         let line = if args.output == Plain::Json {

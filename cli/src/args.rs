@@ -95,6 +95,23 @@ It exits 0 if pods were merely kept or refused, and 1 if a permission is missing
         #[command(flatten)]
         target: Target,
     },
+    /// Lift reseat's taints and end the moves of detached pods, with no actuator running
+    #[command(after_help = "\
+Run it before a rollback to a release that does not steer, and after an uninstall. A running actuator sets its
+taints again, so pause or stop that first.
+
+Example:
+  reseat release --all --dry-run")]
+    Release {
+        #[command(flatten)]
+        kube: Kube,
+        /// Lift the taints of every installation, not only of the one that --state names
+        #[arg(long)]
+        all: bool,
+        /// Say what would be done, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Print the JSON Schema of a policy, for editors
     #[command(after_help = "Example:\n  reseat schema > policy.schema.json")]
     Schema,

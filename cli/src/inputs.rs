@@ -120,6 +120,7 @@ impl Scene {
             (names, survey)
         };
         survey.context.detailed = true;
+        (survey.context.abilities.steers, survey.context.abilities.replaces_first) = (true, true);
         survey.problems.iter().for_each(warn);
         Ok(Loaded { name, now: self.now.unwrap_or_else(|| jiff::Timestamp::now().into()), survey })
     }

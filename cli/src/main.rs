@@ -8,6 +8,7 @@ mod explain;
 mod inputs;
 mod pause;
 mod plan;
+mod release;
 mod remote;
 mod report;
 mod simulate;
@@ -79,6 +80,7 @@ async fn run(command: Command, out: &mut dyn Write) -> Outcome {
         Command::Status { target, output } => status::run(&target, output, out).await,
         Command::Pause { reason, target } => pause::run(&target, Some(reason), out).await,
         Command::Resume { target } => pause::run(&target, None, out).await,
+        Command::Release { kube, all, dry_run } => release::run(&kube, all, dry_run, out).await,
         Command::Schema => Ok(writeln!(out, "{:#}", reseat_decider::schema())?),
         Command::Completions { shell } => {
             let mut script = Vec::new();

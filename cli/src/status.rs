@@ -74,7 +74,11 @@ fn status_json(status: &ClusterStatus, is_live: bool) -> serde_json::Value {
             "evictionsThisInterval": status.evictions_this_interval,
         })
     });
-    json!({"name": status.name, "paused": status.paused, "problems": status.problems, "inFlight": pods.collect::<Vec<_>>(), "actuator": process})
+    let avoided = status.avoided.iter().map(|one| {
+        let deadline = one.deadline.map(|time| Time::from(time).to_string());
+        json!({"node": one.node, "purpose": one.purpose().value(), "state": one.message, "podsLeft": is_live.then_some(one.pods_left), "deadline": deadline})
+    });
+    json!({"avoided": avoided.collect::<Vec<_>>(), "name": status.name, "paused": status.paused, "problems": status.problems, "inFlight": pods.collect::<Vec<_>>(), "actuator": process})
 }
 
 fn status_lines(status: &ClusterStatus, is_live: bool) -> Vec<String> {
@@ -96,6 +100,13 @@ fn status_lines(status: &ClusterStatus, is_live: bool) -> Vec<String> {
                 .then(|| format!("  the policy file is not in force: {}", status.policy_error)),
         );
         lines.push(format!("  {} eviction(s) this interval, {} queued", status.evictions_this_interval, status.queued));
+    }
+    if !status.avoided.is_empty() {
+        lines.push(format!("  {} node(s) avoided", status.avoided.len()));
+    }
+    for one in &status.avoided {
+        let left = if one.pods_left > 0 { format!(", with {} pod(s) left", one.pods_left) } else { String::new() };
+        lines.push(format!("    {} ({}) {}{left}", one.node, one.purpose().value(), one.message));
     }
     lines.push(format!("  {} in flight", status.in_flight.len()));
     lines.extend(

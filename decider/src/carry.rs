@@ -49,6 +49,21 @@ impl Carry {
         since
     }
 
+    /// The time that an earlier plan has passed on with [`Self::set`].
+    pub(crate) fn get(&self, subject: &str, rule: &[&str]) -> Option<Time> {
+        self.received.get(&(digest(subject), digest(&rule.join("\n")))).copied()
+    }
+
+    pub(crate) fn set(&mut self, subject: &str, rule: &[&str], time: Time) {
+        self.passed_on.insert((digest(subject), digest(&rule.join("\n"))), time);
+    }
+
+    /// Passes on all of a rule's times that are `earliest` or later.
+    pub(crate) fn keep_recent(&mut self, rule: &[&str], earliest: Time) {
+        let rule = digest(&rule.join("\n"));
+        self.passed_on.extend(self.received.iter().filter(|&(key, &time)| key.1 == rule && time >= earliest));
+    }
+
     /// Keeps the clocks of a pod that strategies do not see, in case its eviction fails.
     pub(crate) fn hold(&mut self, uid: &str) {
         if !self.received.is_empty() {

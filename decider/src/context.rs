@@ -1,6 +1,6 @@
 //! The part of a request that is neither the cluster nor the policy.
 
-use reseat_proto::v1::{History, Proposal};
+use reseat_proto::v1::{Abilities, History, Proposal};
 
 /// What a plan depends on besides the cluster, the policy and the time. The fields are those of
 /// [`reseat_proto::v1::PlanRequest`].
@@ -13,4 +13,5 @@ pub struct Context {
     pub proposed: Option<Proposal>,
     pub detailed: bool,
     pub brief: bool,
+    pub abilities: Abilities,
 }

@@ -1,11 +1,11 @@
 //! Says what a plan means for one pod or node. It makes the plan itself and reads the answer
 //! off that, so the two cannot disagree.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use reseat_proto::{
     Snapshot, Time,
-    v1::{Eviction, ExplainResponse, Kept, Landing, Level, Motive, NodeFinding, Plan, PodRef},
+    v1::{Cause, Eviction, ExplainResponse, Kept, Landing, Level, Motive, NodeFinding, Plan, PodRef},
 };
 
 use crate::{
@@ -42,6 +42,7 @@ pub fn explain(
     match subject {
         Subject::Node(name) => {
             let node = cluster.node_id(name).ok_or_else(|| PlanError::UnknownSubject(format!("node {name}")))?;
+            session.explained_node = Some(node);
             session.run(strategies::run)?;
             Ok(of_node(&cluster, policy, node, session.into_plan()))
         }
@@ -73,9 +74,13 @@ fn of_pod<'a>(mut session: Session<'a>, pod: PodView<'a>) -> Result<ExplainRespo
         if let Err(obstacle) = session.check_protections(profile, pod) {
             standing.push(format!("Profile {:?} protects it: {}", profile.name, obstacle.message));
         }
+        if let Some(obstacle) = session.disqualification(profile, pod) {
+            standing.push(format!("Profile {:?} cannot replace it first: {}", profile.name, obstacle.message));
+        }
         let left_out = profile.steps.iter().filter(|step| !step.arguments.selects(&pod));
         standing.extend(left_out.map(|step| format!("{}: its arguments leave the pod out", step.plugin.name)));
     }
+    standing.extend(session.what_it_lacks(pod));
     session.subject = Some((pod.id, Default::default()));
     session.run(strategies::run)?;
     let notes = session.subject.take().map(|(_, notes)| notes.take()).unwrap_or_default();
@@ -87,24 +92,36 @@ fn of_pod<'a>(mut session: Session<'a>, pod: PodView<'a>) -> Result<ExplainRespo
     let mut answer = select(session.into_plan(), is_it, &pod.node);
     let place = if pod.node.is_empty() { "unscheduled".into() } else { format!("on {}", pod.node) };
     let mut lines = vec![format!("Pod {} of {}, {place}", pod.to_ref(), pod.workload())];
-    for Eviction { motive, dry_run, .. } in &answer.evictions {
+    for Eviction { motive, dry_run, replace_first, .. } in &answer.evictions {
         lines.push(format!(
             "Would be evicted{} by {}",
             if *dry_run { ", were its profile no dry run," } else { "" },
             because(motive)
         ));
+        if *replace_first {
+            lines.push("It is replaced first: it goes only once its replacement is Ready".into());
+        }
     }
     for Kept { motive, obstacle, .. } in &answer.kept {
-        lines.extend(motive.is_some().then(|| format!("Wanted by {}", because(motive))));
+        if motive.is_some() {
+            lines.push(format!("Wanted by {}", because(motive)));
+        }
         lines.extend(obstacle.iter().map(|obstacle| format!("Kept: {}", obstacle.message)));
     }
-    if answer.evictions.is_empty() && answer.kept.is_empty() {
+    if let Some(mark) = pod.detached_mark() {
+        lines.push(format!(
+            "Detached by {}: it goes once its replacement is Ready, or is put back at {}",
+            mark.strategy, mark.deadline
+        ));
+    }
+    if answer.evictions.is_empty() && answer.kept.is_empty() && !pod.node.is_empty() {
         lines.push("Stays: no strategy wants it evicted".into());
     }
     lines.extend(standing.into_iter().chain(notes).map(|line| format!("  {line}")));
-    lines.extend(
-        answer.findings.iter().map(|finding| format!("  {}: its node is {}", finding.strategy, standing_of(finding))),
-    );
+    lines.extend(answer.findings.iter().map(|finding| match finding.gauges[..] {
+        [] => format!("  {}, of its node: {}", finding.strategy, finding.note),
+        _ => format!("  {}: its node is {}", finding.strategy, standing_of(finding)),
+    }));
     answer.landing = answer.evictions.first().map_or(otherwise, |eviction| eviction.landing.as_deref().cloned());
     lines.extend(answer.landing.iter().flat_map(|landing| landing_lines(landing, !answer.evictions.is_empty())));
     Ok(ExplainResponse { lines, ..answer })
@@ -172,20 +189,22 @@ fn of_node(cluster: &Cluster<'_>, policy: &Policy, id: NodeId, plan: Plan) -> Ex
         node.name,
         answer.evictions.len()
     )];
-    lines.extend(node.unready.then(|| "It is not ready, so only RemoveStuckPods looks at it".into()));
-    lines.extend(node.unschedulable.then(|| "It is cordoned".into()));
+    if node.unready {
+        lines.push("It is not ready, so only RemoveStuckPods looks at it".into());
+    }
+    if node.unschedulable {
+        lines.push("It is cordoned".into());
+    }
     lines.extend(node.taints.iter().map(|taint| format!("It has the taint {}:{}", taint.key, taint.effect)));
-    lines.extend(
-        cluster
-            .doubtful
-            .contains(id)
-            .then(|| "It or one of its pods could not be read, so its usage is not known".into()),
-    );
+    if cluster.doubtful.contains(id) {
+        lines.push("It or one of its pods could not be read, so its usage is not known".into());
+    }
     let unselected = policy.profiles.iter().filter(|profile| !policy.selects_node(profile, node));
     lines.extend(unselected.map(|profile| format!("Profile {:?} does not select it", profile.name)));
-    lines.extend(
-        answer.findings.iter().map(|finding| format!("{} finds it {}", finding.strategy, standing_of(finding))),
-    );
+    lines.extend(answer.findings.iter().map(|finding| match finding.gauges[..] {
+        [] => format!("{}: {}", finding.strategy, finding.note),
+        _ => format!("{} finds it {}", finding.strategy, standing_of(finding)),
+    }));
 
     // Shares are of the resource that is furthest over its target, or else of cpu.
     let gauges =
@@ -214,12 +233,45 @@ fn of_node(cluster: &Cluster<'_>, policy: &Policy, id: NodeId, plan: Plan) -> Ex
     let mut rows: Vec<_> = rows.into_iter().collect();
     rows.sort_by_key(|&(_, (amount, _))| std::cmp::Reverse(amount));
     let width = rows.iter().map(|((who, _), _)| who.chars().count()).max().unwrap_or(0).min(80);
-    lines.extend(
-        (!rows.is_empty()).then(|| format!("Pods that a strategy wants gone, with their share of its {resource}:")),
-    );
+    if !rows.is_empty() {
+        lines.push(format!("Pods that a strategy wants gone, with their share of its {resource}:"));
+    }
     for ((who, fate), (amount, pods)) in rows {
         let share = Percent(amount as f64 * 100.0 / node.allocatable().get(resource).max(1) as f64).to_string();
         lines.push(format!("{share:>7} {pods:>3}  {who:<width$}  {fate}"));
     }
+    let causes: BTreeSet<_> = answer.kept.iter().filter_map(|kept| Some(kept.obstacle.as_ref()?.cause())).collect();
+    let remedies: BTreeSet<_> = causes.into_iter().filter_map(remedy).collect();
+    if !remedies.is_empty() {
+        lines.push("What would let them go:".into());
+        lines.extend(remedies.into_iter().map(|remedy| format!("  {remedy}")));
+    }
     ExplainResponse { lines, ..answer }
+}
+
+/// What a person could change, for an obstacle that does not pass by itself.
+fn remedy(cause: Cause) -> Option<&'static str> {
+    Some(match cause {
+        Cause::NoOwner => "Delete a pod that has no owner, or give it a controller.",
+        Cause::Priority => "Raise the DefaultEvictor's priorityThreshold.",
+        Cause::LocalStorage => {
+            "List a volume that may be lost under reseat.ignoreLocalVolumes, or annotate its pod descheduler.alpha.kubernetes.io/evict."
+        }
+        Cause::VolumeClaim => "Narrow the protection PodsWithPVC to the storage classes that need it.",
+        Cause::OptedOut => "Ask the pod's owner to remove its opt-out annotation.",
+        Cause::NotSelected => "Widen the policy's namespaces or selectors.",
+        Cause::LastReadyReplica | Cause::MinReplicas => {
+            "Give the workload another replica, or turn on reseat.replaceFirst."
+        }
+        Cause::Budget => "Have the disruption budget allow one eviction, by another replica or a lower minAvailable.",
+        Cause::SeveralBudgets => "Change the disruption budgets so that only one covers each pod.",
+        Cause::JobRunning => "Wait for the Job to finish.",
+        Cause::NoNodeFits | Cause::WouldBePending | Cause::WouldPreempt | Cause::WouldNotRun => {
+            "Make room on a node that the pod can run on, or loosen its rules."
+        }
+        Cause::WouldReturn | Cause::WouldNotHelp => {
+            "Loosen what draws the pod to its node. If nothing does but room, turn on reseat.landing.steer."
+        }
+        _ => return None,
+    })
 }

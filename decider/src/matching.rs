@@ -26,6 +26,12 @@ pub(crate) fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
         && selector.match_expressions.iter().all(|requirement| meets(requirement, labels.get(&requirement.key)))
 }
 
+/// Whether the selector asks anything of this label.
+pub(crate) fn names(selector: &LabelSelector, key: &str) -> bool {
+    selector.match_labels.contains_key(key)
+        || selector.match_expressions.iter().any(|requirement| requirement.key == key)
+}
+
 /// Whether a disruption budget covers a pod.
 pub fn covers(budget: &Budget, pod: &Pod) -> bool {
     budget.namespace == *pod.namespace

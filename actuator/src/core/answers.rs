@@ -37,7 +37,7 @@ impl Unknowns {
 
 impl Core {
     pub(super) fn answered(&mut self, id: EntryId, answer: Answer) {
-        let Some(mut job) = self.queue.take_answered(id) else { return };
+        let Some(mut job) = self.queue.take_answered(id) else { return self.replaced_answered(id, answer) };
         let refused = |by, message| Answer::Refused { by, message, retry_after: None };
         let answer = match (job.migration, answer) {
             (Migration::Asking, Answer::Assumed) => {
@@ -69,7 +69,7 @@ impl Core {
     fn book(&mut self, job: &Job, answer: Answer) {
         let (id, pod, now) = (job.request.id, &job.request.pod, self.now.wall);
         if let Some(cycle) = &mut self.cycle
-            && matches!(answer, Answer::Evicted | Answer::Assumed)
+            && matches!(answer, Answer::Evicted | Answer::Assumed | Answer::Detached)
         {
             cycle.evicted += 1;
             cycle.last_eviction = Some(self.now.steady);
@@ -83,6 +83,7 @@ impl Core {
                 self.ledger.advance(id, Stage::Assumed, now);
                 self.storage.flush_soon(self.now.steady);
             }
+            Answer::Detached => self.ledger.advance(id, Stage::Detached, now),
             Answer::AlreadyGone => {
                 self.refund(&job.request);
                 // The cache may not know yet.
@@ -116,9 +117,10 @@ impl Core {
                 (now + retry_after.unwrap_or(RETRY_BUDGET), true)
             }
             (Refusal::Permission, _) => {
+                let verb = if job.replace_first { "detach" } else { "evict" };
                 // Each interval tries again, so that a missing permission stays in sight.
                 self.ledger.back_offs.wait(&pod.uid, None);
-                self.fail_cycle(format!("cannot evict {}: {message}", pod.to_ref()), true);
+                self.fail_cycle(format!("cannot {verb} {}: {message}", pod.to_ref()), true);
                 (self.next_interval_time().unwrap_or(now), false)
             }
             _ => (self.ledger.back_offs.back_off(&pod.uid, now), true),

@@ -59,7 +59,7 @@ impl Calls {
 pub(super) fn outcome(fate: Fate, message: &str) -> Outcome {
     Outcome {
         fate: fate.into(),
-        last: !matches!(fate, Fate::Assumed | Fate::Confirmed),
+        last: !matches!(fate, Fate::Assumed | Fate::Confirmed | Fate::Detached),
         message: message.into(),
         ..Outcome::default()
     }
@@ -252,6 +252,7 @@ impl Core {
             Some(Stage::Unknown) => outcome(Fate::Unknown, "the answer to an earlier request was lost"),
             Some(Stage::Overdue) => outcome(Fate::Overdue, "its background eviction is overdue"),
             Some(_) if is_dry_run => self.kept_outcome(Obstacle::new(Cause::InFlight, "its eviction is under way")),
+            Some(Stage::Detached) => outcome(Fate::Detached, "it is evicted once its replacement is Ready"),
             Some(Stage::Assumed) => outcome(Fate::Assumed, "its background eviction is assumed"),
             Some(Stage::Confirmed) => outcome(Fate::Confirmed, "its background eviction is confirmed"),
             Some(Stage::Queued | Stage::Sending) => {

@@ -163,6 +163,8 @@ impl Core {
         if self.cycle.as_ref().is_some_and(|cycle| cycle.is_outdated) {
             self.withdraw(Job::is_predicted, None, "an earlier replacement has landed elsewhere");
         }
+        // The order of a drain's evictions decides how well its pods pack, so each plan sets that afresh.
+        self.withdraw(|job| job.is_steered, None, "it is planned again");
         if is_fresh {
             self.begin_cycle();
         }
@@ -185,6 +187,7 @@ impl Core {
                 self.ledger.refund(id);
             }
             self.ledger.start_interval(self.now.wall);
+            self.steering.start_interval();
             self.report(Report::IntervalBegan);
         }
         if self.cycle.is_none() {
@@ -216,6 +219,7 @@ impl Core {
         context.carry.clone_from(&self.storage.carry);
         context.brief = proposed.is_none() && !self.settings.lists_kept_pods;
         context.proposed = proposed;
+        context.abilities = self.abilities();
         let question = Question {
             snapshot: Arc::new(self.cache.snapshot()),
             policy: self.policy.clone(),
@@ -259,14 +263,20 @@ impl Core {
         }
     }
 
-    pub(super) fn end_cycle_if_done(&mut self) {
-        let Some(cycle) = &self.cycle else { return };
+    pub(super) fn wants_a_round(&self) -> bool {
+        let Some(cycle) = self.cycle.as_ref().filter(|cycle| !cycle.is_exhausted()) else { return false };
         let is_recent = cycle.last_eviction.is_some_and(|last| self.now.steady < last + LANDING_PATIENCE);
-        let wants_a_round =
-            cycle.again.is_some() || self.has_awaited_landing() || self.schedule.awaited.landings && is_recent;
-        // A one-shot run also finishes what a broken watch or a lost answer has left to do.
-        let has_more = self.schedule.is_one_shot() && (self.schedule.is_triggered() || self.unknowns.is_reading());
-        if self.queue.is_idle() && !self.planning.is_busy() && !has_more && (!wants_a_round || cycle.is_exhausted()) {
+        cycle.again.is_some() || self.has_awaited_landing() || self.schedule.awaited.landings && is_recent
+    }
+
+    pub(super) fn end_cycle_if_done(&mut self) {
+        if self.cycle.is_none() || !self.queue.is_idle() || self.planning.is_busy() {
+            return;
+        }
+        // A one-shot run also finishes what a broken watch or a lost answer has left to do, and its detached pods.
+        let has_more = self.schedule.is_one_shot()
+            && (self.schedule.is_triggered() || self.unknowns.is_reading() || self.is_replacing_busy());
+        if !has_more && !self.wants_a_round() && !self.is_steering_busy() {
             self.end_cycle();
         }
     }

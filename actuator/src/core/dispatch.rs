@@ -30,6 +30,15 @@ pub(super) struct Admitted {
     pub(super) is_rehearsal: bool,
 }
 
+/// A landing is predicted either with the old pod running or without, so it holds for only one of the two.
+fn agree_on_method(planned: bool, needed: bool) -> Result<(), Obstacle> {
+    if planned == needed {
+        return Ok(());
+    }
+    let message = if needed { "it must now be replaced first" } else { "it is no longer to be replaced first" };
+    Err(Obstacle::new(Cause::ReplacingFirst, message))
+}
+
 impl Core {
     /// The pod as it is now, if it is still the same one, on the same node.
     fn find(&self, namespace: &str, name: &str, uid: &str, node: &str) -> Result<Arc<Pod>, Obstacle> {
@@ -53,6 +62,7 @@ impl Core {
         let Permit { charge, dry_run, ordered, cooldown, .. } =
             self.policy.vet(&motive, &pod, &facts, self.ledger.tally(), self.now.wall)?;
         drop(facts);
+        agree_on_method(eviction.replace_first, charge.replace_first)?;
 
         let is_rehearsal = dry_run || eviction.dry_run || self.settings.dry_run;
         let lane = match eviction.budget.as_str() {
@@ -69,6 +79,8 @@ impl Core {
             lane,
             position: ordered.then(|| positions.take(eviction.order)),
             is_tied: eviction.landing.is_some_and(|landing| landing.candidate_count > 1),
+            is_steered: eviction.steered,
+            replace_first: eviction.replace_first,
             queued: self.now.steady,
             is_recorded: false,
             migration: Migration::NotAsked,
@@ -101,7 +113,10 @@ impl Core {
             && let Some(job) = self.queue.take_next()
         {
             let is_abandoned = job.request.origin != Origin::Cycle && !self.calls.is_waiting_for(&job.request.pod.uid);
-            match self.recheck(&job.request) {
+            let permit = self.recheck(&job.request);
+            match permit
+                .and_then(|permit| agree_on_method(job.replace_first, permit.charge.replace_first).map(|()| permit))
+            {
                 Ok(_) if is_abandoned => self.take_back(&job),
                 Ok(permit) => self.send(job, &permit),
                 Err(obstacle) => self.skip(&job, obstacle),
@@ -127,20 +142,35 @@ impl Core {
         self.replan_after(job, false);
     }
 
+    /// A plain eviction, which must be written at once.
+    pub(super) fn attempt(&self, request: Arc<Request>) -> Attempt {
+        let lease_ends = self.lease.until.filter(|_| self.settings.needs_lease);
+        Attempt {
+            request,
+            grace_period: self.conduct.grace_period,
+            accepting: Vec::new(),
+            is_dry_run: false,
+            detachment: None,
+            deadline: lease_ends.into_iter().fold(self.now.steady + CHECK_HOLDS_FOR, Instant::min),
+        }
+    }
+
     fn send(&mut self, mut job: Job, permit: &Permit) {
-        let is_dry_run = permit.must_migrate && job.migration != Migration::Proven;
-        if is_dry_run {
-            job.migration = Migration::Asking;
+        let mut attempt = self.attempt(job.request.clone());
+        if let Some(timeout) = permit.replace_within {
+            attempt.detachment = self.detachment(&job.request, timeout);
+            if attempt.detachment.is_none() {
+                return self.skip(&job, Obstacle::new(Cause::Unreadable, "its Deployment is not known"));
+            }
+        }
+        if permit.charge.background {
+            attempt.accepting.clone_from(&self.conduct.background_messages);
+        }
+        if permit.must_migrate && job.migration != Migration::Proven {
+            (attempt.is_dry_run, job.migration) = (true, Migration::Asking);
         }
         self.ledger.advance(job.request.id, Stage::Sending, self.now.wall);
-        let lease_ends = self.lease.until.filter(|_| self.settings.needs_lease);
-        self.effects.push(Effect::Evict(Box::new(Attempt {
-            request: job.request.clone(),
-            grace_period: self.conduct.grace_period,
-            accepting: if permit.charge.background { self.conduct.background_messages.clone() } else { Vec::new() },
-            is_dry_run,
-            deadline: lease_ends.into_iter().fold(self.now.steady + CHECK_HOLDS_FOR, Instant::min),
-        })));
+        self.effects.push(Effect::Evict(Box::new(attempt)));
         self.pace.sent(&job, self.now.steady);
         self.queue.mark_out(job, self.now.steady);
     }

@@ -8,7 +8,8 @@ use std::{
 
 use reseat_proto::{
     Pod,
-    v1::{Kept, KeptCount, Kind, Motive, Outcome},
+    marks::DetachedMark,
+    v1::{Avoided, Kept, KeptCount, Kind, Motive, Outcome, Owner, Released, TaintPurpose},
 };
 
 use super::{
@@ -31,6 +32,13 @@ pub(crate) enum Effect {
     },
     CancelPlan,
     Evict(Box<Attempt>),
+    /// Set this installation's taint on a node, or with `None`, lift it.
+    Taint {
+        node: String,
+        purpose: Option<TaintPurpose>,
+    },
+    /// Give a detached pod back to its ReplicaSet.
+    Restore(Arc<Pod>),
     /// Evictions that have not been written to a connection yet must not be.
     Recall,
     /// Read a pod past every cache.
@@ -75,7 +83,15 @@ pub(crate) struct Request {
     pub(crate) origin: Origin,
 }
 
-/// One request to the Eviction API.
+/// The patch that takes a pod out of its ReplicaSet.
+#[derive(Debug)]
+pub(crate) struct Detachment {
+    pub(crate) mark: DetachedMark,
+    /// It becomes an owner of the pod, so that the pod goes when it does.
+    pub(crate) deployment: Owner,
+}
+
+/// One request to the Eviction API, or to detach the pod.
 #[derive(Debug)]
 pub(crate) struct Attempt {
     pub(crate) request: Arc<Request>,
@@ -83,6 +99,8 @@ pub(crate) struct Attempt {
     /// The parts of a webhook's 429 that mean that it has accepted. Empty for an ordinary pod.
     pub(crate) accepting: Vec<String>,
     pub(crate) is_dry_run: bool,
+    /// Set if the pod is detached instead of evicted.
+    pub(crate) detachment: Option<Detachment>,
     /// The check that allowed it holds until then. Afterwards it must not be written.
     pub(crate) deadline: Instant,
 }
@@ -127,7 +145,35 @@ pub(crate) enum Report {
     HadNoEffect(String),
     /// A pod whose eviction has an unknown outcome cannot be read.
     StillUnknown(String),
+    Steering(SteeringNews),
+    /// Something has become of a detached pod.
+    Replacing(Arc<Pod>, ReplacingNews),
     Call(CallId, Reply),
+}
+
+#[derive(Debug)]
+pub(crate) enum SteeringNews {
+    Tainted(Avoided),
+    /// With the reason.
+    Lifted(String, String),
+    Emptied(Avoided),
+    LetGo(Released),
+    /// A Pending pod that room was made for has a node.
+    Started(Arc<Pod>),
+    /// The node's taint could not be changed.
+    Refused {
+        node: String,
+        error: ApiError,
+        is_needed: bool,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) enum ReplacingNews {
+    /// It is back in its ReplicaSet, for this reason.
+    Undone(String),
+    /// The move can be neither finished nor undone for now, for this reason.
+    Stuck(String),
 }
 
 #[derive(Debug)]

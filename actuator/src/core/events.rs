@@ -29,6 +29,10 @@ pub(crate) enum Event {
     Stored(Result<Synced, StateError>),
     Planned(Box<Planned>),
     Answered(EntryId, Answer),
+    /// A node's taint has been set or lifted, or not.
+    Tainted(String, Result<(), ApiError>),
+    /// The detached pod with this UID has been given back to its ReplicaSet, or not.
+    Restored(String, Result<(), ApiError>),
     /// A pod whose eviction had an unknown outcome was read again.
     PodRead(EntryId, Result<Option<Arc<Pod>>, ApiError>),
     Apply(CallId, Box<Application>),
@@ -99,6 +103,8 @@ pub(crate) enum Answer {
     Evicted,
     /// A webhook has accepted it, and moves the pod in the background.
     Assumed,
+    /// It has been taken out of its ReplicaSet, and not evicted yet.
+    Detached,
     AlreadyGone,
     /// It certainly had no effect.
     Refused {

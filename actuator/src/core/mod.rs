@@ -10,6 +10,8 @@
 //! | `schedule`, `cycle`, `uptake` | When to plan, and what to take from a plan |
 //! | `queue`, `pace`, `dispatch`, `answers` | Which eviction goes when, and what its answer means |
 //! | `ledger` | Each pod's move, and the limits that it counts against |
+//! | `steering` | Which nodes carry the taint, and when the scheduler has seen that |
+//! | `replacing` | How the move of each detached pod ends |
 //! | `storage` | What is written down, and when |
 //! | `calls`, `status` | What other programs ask for |
 
@@ -25,8 +27,10 @@ mod mode;
 mod observe;
 mod pace;
 mod queue;
+mod replacing;
 mod schedule;
 mod status;
+mod steering;
 mod storage;
 mod uptake;
 
@@ -51,7 +55,9 @@ use self::{
     mode::{Mode, Pause},
     pace::Pace,
     queue::Queue,
+    replacing::Replacing,
     schedule::Schedule,
+    steering::Steering,
     storage::Storage,
     uptake::ThisInterval,
 };
@@ -77,7 +83,7 @@ pub(crate) struct Settings {
     pub(crate) interval: Duration,
     /// Whether it may act only while it holds the Lease.
     pub(crate) needs_lease: bool,
-    /// The state's ConfigMap, for messages.
+    /// The state's ConfigMap, which also names the installation on the nodes that it taints.
     pub(crate) state_name: String,
     /// Whether plans list every kept pod.
     pub(crate) lists_kept_pods: bool,
@@ -106,6 +112,8 @@ pub(crate) struct Core {
     pace: Pace,
     unknowns: Unknowns,
     calls: Calls,
+    steering: Steering,
+    replacing: Replacing,
 
     schedule: Schedule,
     cycle: Option<Cycle>,
@@ -136,6 +144,8 @@ impl Core {
             pace: Pace::new(settings.rate, now.steady),
             unknowns: Unknowns::default(),
             calls: Calls::default(),
+            steering: Steering::default(),
+            replacing: Replacing::default(),
             schedule: Schedule::new(settings.interval, now.steady),
             cycle: None,
             planning: Planning::default(),
@@ -159,12 +169,17 @@ impl Core {
             Event::PolicyChanged(policy) => {
                 self.drop_plans("the policy has changed");
                 self.adopt_policy(policy);
+                if !self.avoided().is_empty() {
+                    self.schedule.plan_at(now.steady);
+                }
             }
             Event::Lease(status) => self.lease = status,
             Event::PauseSeen(seen) => self.pause.notice(seen, now.steady),
             Event::Stored(result) => self.stored(result),
             Event::Planned(planned) => self.planned(*planned),
             Event::Answered(id, answer) => self.answered(id, answer),
+            Event::Tainted(node, result) => self.tainted(node, result),
+            Event::Restored(uid, result) => self.restored(&uid, result),
             Event::PodRead(id, pod) => self.resolve_unknown(id, pod),
             Event::Apply(call, application) => self.apply(call, *application),
             Event::HungUp(call) => self.calls.forget(call),
@@ -179,12 +194,13 @@ impl Core {
     /// When the next [`Event::Tick`] is due, if no other event comes first.
     pub(crate) fn next_wake(&self) -> Instant {
         let planning = if self.can_plan() { self.next_plan() } else { None };
-        let timers = [planning, self.next_send()].into_iter().flatten();
+        let timers = [planning, self.next_send(), self.steering.seen_at(self.now.steady)].into_iter().flatten();
         timers.filter(|&wake| wake > self.now.steady).fold(self.next_chores, Instant::min)
     }
 
     fn adopt_policy(&mut self, policy: Arc<Policy>) {
         (self.conduct, self.needs) = (policy.conduct(), policy.needs(false));
+        self.keep_watching_owners();
         self.effects.push(Effect::Watch(self.cache.require(&self.needs)));
         self.ledger.count_for(&policy);
         self.policy = policy;
@@ -198,6 +214,7 @@ impl Core {
             self.do_chores();
         }
         self.follow_moves();
+        self.steer();
         self.dispatch();
         self.plan_if_due();
         self.end_cycle_if_done();
@@ -215,6 +232,7 @@ impl Core {
             self.read_unknowns();
             self.ledger.tick(&self.conduct, self.now.wall);
         }
+        self.replace_first();
         self.withdraw_stale();
         self.give_up_if_hopeless();
     }

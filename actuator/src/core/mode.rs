@@ -115,6 +115,7 @@ impl Core {
                 self.drop_plans("the Lease was lost");
                 self.dismiss_callers("this replica has lost the Lease");
                 self.cycle = None;
+                self.steering.forget_plan();
             }
             Mode::Paused => {
                 self.report(Report::Paused(self.pause.reason().unwrap_or_default().into()));
@@ -188,7 +189,8 @@ impl Core {
     /// Whether it only remains to write the state and to exit.
     pub(super) fn is_ending(&self) -> bool {
         let Mode::Stopping { signalled } = self.mode else { return false };
-        self.queue.is_idle() || signalled.is_some_and(|since| self.now.steady >= since + STOP_ANSWERS)
+        self.queue.is_idle() && !self.replacing.has_requests_out()
+            || signalled.is_some_and(|since| self.now.steady >= since + STOP_ANSWERS)
     }
 
     pub(super) fn exit_if_over(&mut self) {

@@ -2,6 +2,7 @@
 
 use reseat_proto::{
     Object, Pod,
+    marks::AVOIDED,
     v1::{Budget, Fate, Kind, Labels, Node},
 };
 
@@ -39,8 +40,16 @@ impl Core {
     }
 
     fn pod_changed(&mut self, Change { before, after }: &Change) {
-        let [before, after] = [before, after].map(|object| object.as_ref().and_then(as_pod).map(|pod| &**pod));
+        let (before, shared) = (before.as_ref().and_then(as_pod).map(|pod| &**pod), after.as_ref().and_then(as_pod));
+        let after = shared.map(|pod| &**pod);
+        let has_gone_for_us = after.is_none()
+            && before.is_some_and(|pod| self.ledger.of_pod(&pod.uid).is_some_and(|entry| entry.replace_first));
         self.ledger.observe(before, after, self.now.wall);
+        self.see_detached(before, shared);
+        self.see_steered_pod(before, shared);
+        if has_gone_for_us {
+            self.slot_freed();
+        }
         if self.needs.labels && self.cache.has_been_live() && before.map(placement) != after.map(placement) {
             // In a busy cluster labels change all the time, so these plans get at most a third of the time.
             self.schedule.trigger(self.now.steady, self.planning.took * 2);
@@ -48,6 +57,11 @@ impl Core {
     }
 
     fn node_or_namespace_changed(&mut self, Change { before, after }: &Change) {
+        match (before, after) {
+            (_, Some(Object::Node(node))) => self.see_taints(&node.name, Some(node)),
+            (Some(Object::Node(node)), None) => self.see_taints(&node.name, None),
+            _ => {}
+        }
         if !self.cache.has_been_live() {
             return;
         }
@@ -55,7 +69,7 @@ impl Core {
             self.schedule.trigger(self.now.steady, COALESCE);
         }
         if let Some(quiet_for) = self.conduct.on_node_change
-            && before.as_ref().and_then(without_images) != after.as_ref().and_then(without_images)
+            && before.as_ref().and_then(essentials) != after.as_ref().and_then(essentials)
         {
             self.schedule.node_changed(self.now.steady, quiet_for);
         }
@@ -71,7 +85,22 @@ impl Core {
         let is_awaited =
             self.planning.is_busy() || self.schedule.awaited.budgets.contains(&(namespace.clone(), name.clone()));
         let had_refused = allowed(after) > 0 && self.ledger.back_offs.budget_changed(namespace, name);
-        if self.conduct.on_budget_freed && (had_refused || is_awaited && allowed(after) > allowed(before).max(0)) {
+        if had_refused || is_awaited && allowed(after) > allowed(before).max(0) {
+            self.obstacle_passed();
+        }
+    }
+
+    /// A move has ended, so the next of its workload may start.
+    fn slot_freed(&mut self) {
+        if self.schedule.awaited.evictions || self.planning.is_busy() {
+            self.obstacle_passed();
+        }
+    }
+
+    fn obstacle_passed(&mut self) {
+        if self.steering.has_work() {
+            self.go_on_soon();
+        } else if self.conduct.on_budget_freed {
             self.schedule.trigger(self.now.steady, COALESCE);
         }
     }
@@ -90,19 +119,35 @@ impl Core {
                     }
                     self.pace.untie(id);
                     self.landed(judgement.is_as_charged);
+                    if self.steering.has_work() {
+                        self.go_on_soon();
+                    }
                     false
                 }
+                MoveEvent::Result(Fate::Evicted) if entry.replace_first => {
+                    self.tell(&entry.uid, outcome(Fate::Evicted, "evicted, now that its replacement is Ready"));
+                    true
+                }
                 MoveEvent::Result(Fate::Evicted) => false,
+                MoveEvent::Result(Fate::Detached) => {
+                    self.tell(&entry.uid, outcome(Fate::Detached, "it is evicted once its replacement is Ready"));
+                    false
+                }
+                MoveEvent::Result(Fate::Undone) => {
+                    self.pace.untie(id);
+                    self.tell(
+                        &entry.uid,
+                        outcome(Fate::Undone, "its move has failed, and it is back in its ReplicaSet"),
+                    );
+                    true
+                }
                 MoveEvent::Result(result) => {
                     self.tell(&entry.uid, outcome(*result, &format!("its background eviction is {}", result.label())));
                     !matches!(result, Fate::Assumed | Fate::Confirmed)
                 }
             };
-            if frees_a_slot
-                && self.conduct.on_budget_freed
-                && (self.schedule.awaited.evictions || self.planning.is_busy())
-            {
-                self.schedule.trigger(self.now.steady, COALESCE);
+            if frees_a_slot {
+                self.slot_freed();
             }
             self.report(Report::Followed(Box::new(entry), event));
         }
@@ -122,8 +167,11 @@ fn labels(object: &Object) -> Option<&Labels> {
     }
 }
 
-/// A node's images change with every pull, which calls for no plan.
-fn without_images(object: &Object) -> Option<Node> {
+/// A node without what calls for no plan: its images, which change with every pull, and reseat's own taint.
+fn essentials(object: &Object) -> Option<Node> {
     let Object::Node(node) = object else { return None };
-    Some(Node { images: Vec::new(), ..(**node).clone() })
+    let mut node = Node { images: Vec::new(), ..(**node).clone() };
+    node.taints.retain(|taint| !taint.is_steering());
+    node.annotations.retain(|annotation| annotation.key != AVOIDED);
+    Some(node)
 }

@@ -82,6 +82,10 @@ pub(super) struct Job {
     pub(super) position: Option<Position>,
     /// Whether the scheduler may give its replacement any of several nodes.
     pub(super) is_tied: bool,
+    /// Whether it rests on the plan's taints.
+    pub(super) is_steered: bool,
+    /// Whether the pod is detached, and evicted later.
+    pub(super) replace_first: bool,
     pub(super) queued: Instant,
     /// Whether the stored state has it, so that it may be sent.
     pub(super) is_recorded: bool,

@@ -83,9 +83,11 @@ impl Schedule {
         self.awaited = Awaited::default();
         for cause in kept().map(|(_, obstacle)| obstacle.cause()).chain(plan.kept_counts.iter().map(KeptCount::cause)) {
             match cause {
-                Cause::MaxUnavailable | Cause::LastReadyReplica | Cause::BackgroundLimit | Cause::NotReplaced => {
-                    self.awaited.evictions = true
-                }
+                Cause::MaxUnavailable
+                | Cause::LastReadyReplica
+                | Cause::BackgroundLimit
+                | Cause::NotReplaced
+                | Cause::ReplacingFirst => self.awaited.evictions = true,
                 Cause::AwaitsLanding => self.awaited.landings = true,
                 _ => {}
             }

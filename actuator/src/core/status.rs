@@ -23,6 +23,7 @@ impl Core {
             dry_run: self.settings.dry_run,
             policy_hash: self.policy.hash().into(),
             queued: self.queue.waiting() as u32,
+            avoided: self.avoided(),
             in_flight: entries().filter_map(Entry::in_flight).take(LISTED_IN_FLIGHT).collect(),
             evictions_this_interval: entries().filter(|entry| entry.this_interval || entry.stage.is_in_flight()).count()
                 as u32,

@@ -23,8 +23,9 @@ pub(super) struct ThisInterval {
 
 impl Core {
     /// `problems` are those of its input.
-    pub(super) fn take_up(&mut self, id: PlanId, plan: Plan, problems: Vec<String>) {
+    pub(super) fn take_up(&mut self, id: PlanId, mut plan: Plan, problems: Vec<String>) {
         self.schedule.follow(&plan, self.now);
+        let are_taints_seen = self.take_up_taints(&mut plan);
         for warning in problems.into_iter().chain(plan.warnings) {
             if self.this_interval.warnings.insert(warning.clone()) {
                 self.report(Report::Incomplete(warning));
@@ -36,9 +37,14 @@ impl Core {
         }
         self.report(Report::Kept(plan.kept, plan.kept_counts));
 
-        let (mut positions, mut is_undermined) = (Positions::of(id), false);
+        let (mut positions, mut is_undermined, mut awaits_taints) = (Positions::of(id), false, false);
         for eviction in plan.evictions {
             let is_predicted = eviction.landing.is_some();
+            // These are planned again once the scheduler has seen the taints, as are the landings that count on them.
+            awaits_taints |= eviction.steered && !eviction.dry_run && !are_taints_seen;
+            if awaits_taints && (is_predicted || eviction.steered) && !eviction.dry_run {
+                continue;
+            }
             if is_undermined && is_predicted {
                 self.report(Report::Skipped(Skip::Stale, 1));
                 continue;

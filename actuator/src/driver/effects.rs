@@ -11,7 +11,7 @@ use super::{Driver, spawn};
 use crate::{
     core::{Attempt, Effect, Event, Now, Origin, PlanId, Planned, Purpose, Report},
     kube::{
-        evictions,
+        evictions, patching,
         usage::Usage,
         watch::{self, Objects},
     },
@@ -55,6 +55,21 @@ impl Driver {
                 }
             }
             Effect::Evict(attempt) => self.evict(attempt),
+            Effect::Taint { node, purpose } => {
+                let installation = self.settings.state.to_string();
+                self.spawn(async move {
+                    let result = patching::taint(&api, &node, purpose, &installation, now.wall).await;
+                    Done::Events(vec![Event::Tainted(node, result.map(drop))])
+                });
+            }
+            Effect::Restore(pod) => {
+                self.spawn(async move {
+                    Done::Events(vec![Event::Restored(
+                        (*pod.uid).into(),
+                        patching::restore(&api, &pod).await.map(drop),
+                    )])
+                });
+            }
             Effect::Recall => std::mem::take(&mut self.recall).cancel(),
             Effect::ReadPod { id, namespace, name } => {
                 self.spawn(async move {
@@ -98,7 +113,11 @@ impl Driver {
             strategy = request.motive.strategy
         );
         let send = async move {
-            Done::Events(vec![Event::Answered(attempt.request.id, evictions::send(&api, &attempt, recall).await)])
+            let answer = match &attempt.detachment {
+                Some(detachment) => patching::detach(&api, &attempt, detachment, recall).await,
+                None => evictions::send(&api, &attempt, recall).await,
+            };
+            Done::Events(vec![Event::Answered(attempt.request.id, answer)])
         };
         self.tasks.spawn(send.instrument(span));
     }

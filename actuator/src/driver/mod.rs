@@ -268,6 +268,8 @@ impl Driver {
         metrics.background.with_label_values(&["assumed"]).set(assumed);
         metrics.background.with_label_values(&["confirmed"]).set(confirmed);
         metrics.evacuations_in_progress.set(assumed + confirmed);
+        let overdue = [self.core.overdue_taints(), self.core.overdue_pods()];
+        self.reporter.gauge_moves(&status, self.core.count_at(Stage::Detached), overdue);
         metrics.queue_depth.set(status.queued.into());
         metrics.ready.set(status.problems.is_empty().into());
         metrics.leading.set(status.leading.into());

@@ -211,6 +211,24 @@ impl Api {
         whole(response.into_body(), &address).await
     }
 
+    /// The same, but a server that turns it away is not asked again: by then the reason for it may have passed.
+    pub(super) async fn write_once(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &serde_json::Value,
+    ) -> Result<Bytes, ApiError> {
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::ACCEPT, JSON);
+        let (response, address) =
+            self.open_once(request, Full::from(body.to_string()).map_err(Into::into).boxed_unsync()).await?;
+        whole(response.into_body(), &address).await
+    }
+
     /// `None` for an object that does not exist.
     pub(crate) async fn get_bytes(&self, path: &str) -> Result<Option<Bytes>, ApiError> {
         match self.open(|| Request::get(path).header(header::ACCEPT, JSON), Bytes::new()).await {

@@ -31,6 +31,8 @@ pub(crate) struct Notice {
     /// Any object, given as an owner reference gives one.
     pub(crate) regarding: Owner,
     pub(crate) is_warning: bool,
+    /// `Descheduled` for an eviction, as upstream has it.
+    pub(crate) action: &'static str,
     pub(crate) reason: String,
     pub(crate) note: String,
     pub(crate) time: Time,
@@ -121,9 +123,16 @@ fn cut(text: &str, most: usize) -> &str {
 }
 
 fn event<'a>(notice: &'a Notice, instance: &'a str) -> Event<'a> {
-    let Notice { namespace, regarding: Owner { api_version, kind, name, uid, .. }, is_warning, reason, note, time } =
-        notice;
-    let regarding = Reference { api_version, kind, namespace, name, uid };
+    let Notice {
+        namespace,
+        regarding: Owner { api_version, kind, name, uid, .. },
+        is_warning,
+        action,
+        reason,
+        note,
+        time,
+    } = notice;
+    let regarding = Reference { api_version, kind, namespace: if kind == "Node" { "" } else { namespace }, name, uid };
     let subject = cut(regarding.name, 200).trim_end_matches(['-', '.']);
     Event {
         api_version: "events.k8s.io/v1",
@@ -131,7 +140,7 @@ fn event<'a>(notice: &'a Notice, instance: &'a str) -> Event<'a> {
         metadata: Name { namespace, name: format!("{subject}.{:x}", fastrand::u64(..)) },
         event_time: format!("{:.6}", jiff::Timestamp::from(*time)),
         r#type: if *is_warning { "Warning" } else { "Normal" },
-        action: "Descheduled",
+        action,
         reason: cut(reason, 128),
         note: cut(note, 1024),
         regarding,

@@ -51,11 +51,6 @@ pub(crate) async fn send(api: &Api, attempt: &Attempt, recalled: CancellationTok
 
     let deadline = attempt.deadline;
     let is_due = move || !recalled.is_cancelled() && std::time::Instant::now() < deadline;
-    let unsent = || Answer::Refused {
-        by: Refusal::Unsent,
-        message: "not sent: its last check no longer held when it could be written".into(),
-        retry_after: None,
-    };
     if !is_due() {
         return unsent();
     }
@@ -74,6 +69,14 @@ pub(crate) async fn send(api: &Api, attempt: &Attempt, recalled: CancellationTok
         Err(error) => Err(error),
     };
     meaning(result, &attempt.accepting)
+}
+
+pub(super) fn unsent() -> Answer {
+    Answer::Refused {
+        by: Refusal::Unsent,
+        message: "not sent: its last check no longer held when it could be written".into(),
+        retry_after: None,
+    }
 }
 
 /// The UID keeps a pod that has taken the victim's name safe.
@@ -110,7 +113,7 @@ pub(crate) async fn read_pod(api: &Api, namespace: &str, name: &str) -> Result<O
 
 /// A webhook picks its own status code, and Kubernetes gives several causes the same one, so this is the one
 /// place that matches on message text. `accepting` holds the texts that mean a background eviction.
-fn meaning(result: Result<(), ApiError>, accepting: &[String]) -> Answer {
+pub(super) fn meaning(result: Result<(), ApiError>, accepting: &[String]) -> Answer {
     let Err(error) = result else { return Answer::Evicted };
     let refused = |by, retry_after| Answer::Refused { by, message: error.to_string(), retry_after };
     let answer = match &error {

@@ -6,6 +6,7 @@ pub(crate) mod events;
 pub(crate) mod evictions;
 mod failure;
 pub(crate) mod lease;
+pub(crate) mod patching;
 mod stream;
 pub(crate) mod usage;
 pub(crate) mod watch;

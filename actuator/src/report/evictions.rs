@@ -15,12 +15,14 @@ use crate::{
     kube::{events::Notice, evictions::REQUESTER},
 };
 
+const DESCHEDULED: &str = "Descheduled";
+
 fn subject(Request { pod, motive, .. }: &Request) -> Subject<'_> {
     Subject { strategy: &motive.strategy, profile: &motive.profile, namespace: &pod.namespace, node: &pod.node }
 }
 
 /// `how` follows the words with which upstream's events begin.
-fn about_pod(pod: &Pod, reason: &str, how: std::fmt::Arguments<'_>, time: Time) -> Notice {
+pub(super) fn about_pod(pod: &Pod, reason: &str, how: std::fmt::Arguments<'_>, time: Time) -> Notice {
     let regarding = Owner {
         api_version: "v1".into(),
         kind: "Pod".into(),
@@ -29,7 +31,15 @@ fn about_pod(pod: &Pod, reason: &str, how: std::fmt::Arguments<'_>, time: Time) 
         controller: false,
     };
     let note = format!("pod eviction from {} node by {REQUESTER}{how}", pod.node);
-    Notice { namespace: pod.namespace.clone(), regarding, is_warning: false, reason: reason.into(), note, time }
+    Notice {
+        namespace: pod.namespace.clone(),
+        regarding,
+        is_warning: false,
+        action: DESCHEDULED,
+        reason: reason.into(),
+        note,
+        time,
+    }
 }
 
 impl Reporter {
@@ -81,6 +91,12 @@ impl Reporter {
                 self.metrics.attempted("background", &subject(request));
                 self.log(request, "evicting pod in the background");
             }
+            Answer::Detached => {
+                self.log(request, "detached pod, to evict it once its replacement is Ready");
+                let note =
+                    format!("it is evicted once its replacement is Ready, for {}: {}", motive.strategy, motive.message);
+                self.tell_of_move(pod, "Detached", note, false, now);
+            }
             Answer::AlreadyGone => tracing::info!(pod = pod.to_ref().to_string(), "the pod is gone already"),
             Answer::Unknown(error) => {
                 self.metrics.unknown.inc();
@@ -121,6 +137,7 @@ impl Reporter {
                 namespace: pod.namespace.clone(),
                 regarding,
                 is_warning: false,
+                action: DESCHEDULED,
                 reason: "PodsEvicted".into(),
                 note,
                 time,
@@ -131,6 +148,8 @@ impl Reporter {
     pub(super) fn followed(&self, entry: &Entry, event: MoveEvent, now: Time) {
         let (pod, strategy) = (entry.pod().to_string(), &entry.strategy);
         match event {
+            // The steps of a pod that is replaced first are reported as they are taken.
+            MoveEvent::Result(_) if entry.replace_first => {}
             MoveEvent::Replaced => {}
             MoveEvent::Judged(judgement) => self.judged(entry, judgement, now),
             MoveEvent::Result(Fate::Evicted) => {
@@ -185,6 +204,7 @@ impl Reporter {
                 namespace: entry.namespace.as_str().into(),
                 regarding,
                 is_warning: true,
+                action: DESCHEDULED,
                 reason: "ReplacementMissing".into(),
                 note,
                 time,

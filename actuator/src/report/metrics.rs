@@ -46,6 +46,22 @@ pub(crate) struct Metrics {
     pub(crate) skipped: IntCounterVec,
     pub(crate) dropped_events: IntCounter,
     pub(crate) decider_duration: Histogram,
+    pub(crate) moving: MoveMetrics,
+}
+
+/// Of steering, and of replacing first.
+#[derive(Debug, Clone)]
+pub(crate) struct MoveMetrics {
+    pub(crate) nodes_avoided: IntGaugeVec,
+    pub(crate) nodes_empty: IntGauge,
+    pub(crate) cores_freed: Gauge,
+    pub(crate) nodes_emptied: IntCounter,
+    pub(crate) nodes_let_go: IntCounter,
+    pub(crate) pods_started: IntCounter,
+    pub(crate) refused_taints: IntCounter,
+    pub(crate) pods_detached: IntGauge,
+    pub(crate) moves_undone: IntCounter,
+    pub(crate) overdue: IntGaugeVec,
 }
 
 /// Which eviction a series of upstream's counts.
@@ -186,6 +202,34 @@ impl Metrics {
                 r,
                 Histogram::with_opts(timed("reseat_decider_duration_seconds", "How long a plan takes to arrive.", &[])),
             )?,
+            moving: MoveMetrics {
+                nodes_avoided: gauges("reseat_nodes_avoided", "Nodes that carry reseat's taint.", &["purpose"])?,
+                nodes_empty: gauge("reseat_nodes_empty", "Nodes that are empty, and kept so.")?,
+                cores_freed: add(r, Gauge::new("reseat_cores_freed", "The cores of the nodes that are kept empty."))?,
+                nodes_emptied: counter("reseat_nodes_emptied_total", "Drains that have ended with an empty node.")?,
+                nodes_let_go: counter(
+                    "reseat_nodes_let_go_total",
+                    "Nodes that were given up before their purpose was met.",
+                )?,
+                pods_started: counter(
+                    "reseat_pending_pods_started_total",
+                    "Pending pods that got a node once room was made.",
+                )?,
+                refused_taints: counter("reseat_taint_failures_total", "Changes to a node's taint that have failed.")?,
+                pods_detached: gauge(
+                    "reseat_pods_detached",
+                    "Pods that wait for their replacement, outside their ReplicaSet.",
+                )?,
+                moves_undone: counter(
+                    "reseat_moves_undone_total",
+                    "Detached pods that were given back to their ReplicaSet.",
+                )?,
+                overdue: gauges(
+                    "reseat_overdue",
+                    "Taints and detached pods that have outlived their deadline.",
+                    &["kind"],
+                )?,
+            },
             registry,
         })
     }

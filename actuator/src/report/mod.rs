@@ -3,6 +3,7 @@
 pub(crate) mod callers;
 mod evictions;
 pub(crate) mod metrics;
+mod moves;
 
 use std::sync::Arc;
 
@@ -108,6 +109,8 @@ impl Reporter {
             Report::Followed(entry, event) => self.followed(&entry, event, now),
             Report::HadNoEffect(pod) => tracing::info!(pod, "an eviction whose answer was lost had no effect"),
             Report::StillUnknown(error) => tracing::warn!(error, "it stays charged"),
+            Report::Steering(news) => self.steering(news, now),
+            Report::Replacing(pod, news) => self.replacing(&pod, news, now),
             Report::Call(call, reply) => {
                 if matches!(reply, Reply::Ended) {
                     self.tell_owners(now);

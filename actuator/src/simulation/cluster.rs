@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reseat_proto::{Object, Time, kubernetes::Decoder, v1::Kind};
+use reseat_proto::{Object, Time, kubernetes::Decoder, marks::TEMPLATE_HASH, v1::Kind};
 use serde_json::{Value, json};
 
 pub(super) const REQUEST_ONLY: &str = "descheduler.alpha.kubernetes.io/request-evict-only";
@@ -16,11 +16,31 @@ pub(super) struct Cluster {
     /// Whether an evicted pod gets a replacement.
     pub(super) replaces: bool,
     pub(super) rng: fastrand::Rng,
+    /// How often a Deployment has lost its last ready pod.
+    pub(super) outages: usize,
+    /// How many ready pods a ReplicaSet has deleted, which goes round the Eviction API.
+    pub(super) bypasses: usize,
+
     decoder: Decoder,
 }
 
 pub(super) fn ready_since(time: Time) -> Value {
     json!({"phase": "Running", "startTime": time.to_string(), "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": time.to_string()}]})
+}
+
+/// Applies a JSON merge patch.
+pub(super) fn merge(target: &mut Value, patch: Value) {
+    let Value::Object(changes) = patch else { return *target = patch };
+    for (key, change) in changes {
+        merge(&mut target[&key], change);
+        if target[&key].is_null() {
+            target.as_object_mut().unwrap().remove(&key);
+        }
+    }
+}
+
+fn is_ready(pod: &Value) -> bool {
+    pod["status"]["phase"] == "Running"
 }
 
 impl Cluster {
@@ -31,6 +51,8 @@ impl Cluster {
             changes: Vec::new(),
             replaces: true,
             rng: fastrand::Rng::with_seed(1),
+            outages: 0,
+            bypasses: 0,
             decoder: Decoder::default(),
         };
         for name in others.iter().chain(&["old"]) {
@@ -60,6 +82,69 @@ impl Cluster {
         });
         change(&mut pod);
         self.put(Kind::Pod, pod);
+    }
+
+    /// A Deployment with its ReplicaSet, and one ready pod on each of `nodes`.
+    pub(super) fn deployment(&mut self, name: &str, nodes: &[&str]) {
+        let (set, spec) = (format!("{name}-abc"), json!({"replicas": nodes.len()}));
+        let controller = |name: &str, owners: Value| {
+            let metadata = json!({"namespace": "shop", "name": name, "uid": name, "ownerReferences": owners});
+            json!({"metadata": metadata, "spec": spec, "status": {"observedGeneration": 1}})
+        };
+        self.put(Kind::Deployment, controller(name, json!([])));
+        let owner =
+            json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": name, "uid": name, "controller": true});
+        self.put(Kind::ReplicaSet, controller(&set, json!([owner])));
+        for node in nodes {
+            let pod = self.replica(&set, Time::default());
+            self.edit(Kind::Pod, &pod, |pod| {
+                (pod["spec"]["nodeName"], pod["status"]) = (json!(node), ready_since(Time::default()))
+            });
+        }
+    }
+
+    /// Creates a pod of a Deployment's ReplicaSet, which has no node yet.
+    fn replica(&mut self, set: &str, now: Time) -> String {
+        let name = format!("{set}-{}", self.changes.len());
+        self.pod(&name, set, |pod| {
+            (pod["metadata"]["labels"][TEMPLATE_HASH], pod["metadata"]["creationTimestamp"]) =
+                (json!("abc"), json!(now.to_string()));
+            (pod["spec"]["nodeName"], pod["status"]) = (Value::Null, json!({"phase": "Pending"}));
+            pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = json!(10);
+        });
+        name
+    }
+
+    pub(super) fn pods_of(&self, set: &str) -> impl Iterator<Item = &Value> {
+        self.all(Kind::Pod).filter(move |pod| pod["metadata"]["labels"]["app"] == set)
+    }
+
+    /// Each ReplicaSet adopts and releases pods by their label, and then creates or deletes some. Returns the new ones.
+    pub(super) fn run_replica_sets(&mut self, now: Time) -> Vec<String> {
+        let mut created = Vec::new();
+        for set in Vec::from_iter(self.all(Kind::ReplicaSet).cloned()) {
+            let (name, wanted) =
+                (set["metadata"]["name"].as_str().unwrap(), set["spec"]["replicas"].as_u64().unwrap() as usize);
+            let mut own = Vec::new();
+            for pod in Vec::from_iter(self.pods_of(name).cloned()) {
+                let (pod_name, is_own) =
+                    (pod["metadata"]["name"].as_str().unwrap(), !pod["metadata"]["labels"][TEMPLATE_HASH].is_null());
+                let mut owners = pod["metadata"]["ownerReferences"].as_array().unwrap().clone();
+                owners.retain(|owner| owner["kind"] != "ReplicaSet");
+                if is_own {
+                    owners.push(json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name, "controller": true}));
+                    own.push((!is_ready(&pod), pod_name.to_owned()));
+                }
+                self.edit(Kind::Pod, pod_name, |pod| pod["metadata"]["ownerReferences"] = json!(owners));
+            }
+            own.sort();
+            for (is_unready, surplus) in own.iter().skip(wanted) {
+                self.bypasses += usize::from(!is_unready);
+                self.delete(surplus, now);
+            }
+            created.extend((own.len()..wanted).map(|_| self.replica(name, now)));
+        }
+        created
     }
 
     /// Workloads of one pod each, named `p0000` and so on.
@@ -104,7 +189,12 @@ impl Cluster {
         let mut pod = self.objects.remove(&(Kind::Pod, name.into()))?;
         let object = self.decode(Kind::Pod, &pod);
         self.changes.push((Kind::Pod, object, true));
-        if !self.replaces {
+        if let Some(set) =
+            pod["metadata"]["labels"]["app"].as_str().filter(|set| self.get(Kind::ReplicaSet, set).is_some())
+        {
+            self.outages += usize::from(is_ready(&pod) && !self.pods_of(set).any(is_ready));
+            return None;
+        } else if !self.replaces {
             return None;
         }
         let name = format!("{name}+");
@@ -115,7 +205,7 @@ impl Cluster {
         Some(name)
     }
 
-    /// Binds a pod to any untainted node that its selector allows, and starts it.
+    /// Binds a pod to any untainted node that its selector allows, and starts it. It takes no heed of room.
     pub(super) fn schedule(&mut self, name: &str, now: Time) {
         let Some(selector) = self.get(Kind::Pod, name).map(|pod| pod["spec"]["nodeSelector"].clone()) else { return };
         let is_selected = |node: &Value| {

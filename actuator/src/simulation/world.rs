@@ -11,13 +11,16 @@ use reseat_proto::{
     Object, Time,
     v1::{Kind, Refusal},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::cluster::{Cluster, IN_PROGRESS};
+use super::cluster::{Cluster, IN_PROGRESS, merge, ready_since};
 use crate::{
     core::{
-        Answer, Attempt, Core, Effect, Event, LeaderStatus, Now, PauseSeen, Planned, Report, Settings, Synced, Update,
+        Answer, Attempt, Core, Detachment, Effect, Event, LeaderStatus, Now, PauseSeen, Planned, Report, Settings,
+        Synced, Update,
     },
+    error::ApiError,
+    patches,
     store::format::Content,
 };
 
@@ -59,6 +62,7 @@ struct Process {
 }
 
 type Action = Box<dyn FnOnce(&mut World)>;
+type PatchFault = Box<dyn FnMut(&str) -> Option<ApiError>>;
 type Rule = Box<dyn FnMut(&Attempt) -> Behaviour>;
 
 pub(super) struct World {
@@ -66,6 +70,10 @@ pub(super) struct World {
     pub(super) settings: Settings,
     pub(super) policy: Arc<Policy>,
     pub(super) rule: Rule,
+    /// What goes wrong with a patch of the object of this name. One that is lost has been applied.
+    pub(super) patch_fault: PatchFault,
+    /// How long the next pod takes to become Ready.
+    pub(super) startup: Box<dyn FnMut() -> Duration>,
     started: Instant,
     pub(super) elapsed: Duration,
     /// By a number that is never used again.
@@ -115,6 +123,8 @@ impl World {
             settings,
             policy: Arc::new(Policy::parse(policy).unwrap()),
             rule: Box::new(|_| Ruling::Evict.into()),
+            patch_fault: Box::new(|_| None),
+            startup: Box::new(|| Duration::ZERO),
             started: Instant::now(),
             elapsed: Duration::ZERO,
             processes: BTreeMap::new(),
@@ -237,7 +247,7 @@ impl World {
             }
             Effect::Evict(attempt) => {
                 assert!(self.now().steady < attempt.deadline);
-                if !attempt.is_dry_run {
+                if !attempt.is_dry_run && attempt.detachment.is_none() {
                     self.asked.push((id, attempt.request.pod.name.to_string(), self.elapsed));
                 }
                 let behaviour = (self.rule)(&attempt);
@@ -260,6 +270,15 @@ impl World {
                     None
                 };
                 world.tell(id, Event::PodRead(entry, Ok(pod)));
+            }),
+            Effect::Taint { node, purpose } => self.later(LATENCY, move |world| {
+                let (installation, now) = (world.settings.state_name.clone(), world.now().wall);
+                let result = world.patch(Kind::Node, &node, |json| patches::taint(json, purpose, &installation, now));
+                world.tell(id, Event::Tainted(node, result));
+            }),
+            Effect::Restore(pod) => self.later(LATENCY, move |world| {
+                let result = world.patch(Kind::Pod, &pod.name, patches::restore);
+                world.tell(id, Event::Restored((*pod.uid).into(), result));
             }),
             Effect::ReadState => self.later(LATENCY, move |world| world.sync(id, None)),
             Effect::WriteState(saved) => {
@@ -304,11 +323,49 @@ impl World {
         self.tell(id, Event::Stored(Ok(Synced { found, bytes: 0 })));
     }
 
+    /// Applies a patch, unless `patch_fault` says otherwise. The controllers then act on it.
+    fn patch(&mut self, kind: Kind, name: &str, patch_for: impl Fn(&Value) -> Option<Value>) -> Result<(), ApiError> {
+        let fault = (self.patch_fault)(name);
+        if !matches!(fault, Some(ApiError::Refused(_)))
+            && let Some(patch) = self.cluster.get(kind, name).and_then(patch_for)
+        {
+            self.cluster.edit(kind, name, |json| merge(json, patch));
+            self.later(LATENCY, Self::run_replica_sets);
+        }
+        fault.map_or(Ok(()), Err)
+    }
+
+    fn run_replica_sets(&mut self) {
+        for created in self.cluster.run_replica_sets(self.now().wall) {
+            self.schedule(created);
+        }
+    }
+
+    fn schedule(&mut self, pod: String) {
+        self.later(3 * LATENCY, move |world| {
+            world.cluster.schedule(&pod, world.now().wall);
+            let startup = (world.startup)();
+            if !startup.is_zero() {
+                world.cluster.edit(Kind::Pod, &pod, |json| json["status"] = json!({"phase": "Pending"}));
+                world.later(startup, move |world| {
+                    let status = ready_since(world.now().wall);
+                    world.cluster.edit(Kind::Pod, &pod, |json| json["status"] = status);
+                });
+            }
+        });
+    }
+
     fn serve(&mut self, attempt: &Attempt, ruling: Ruling) -> Answer {
         let name = attempt.request.pod.name.to_string();
         match ruling {
             _ if self.cluster.get(Kind::Pod, &name).is_none() => Answer::AlreadyGone,
             Ruling::Refuse => Answer::Refused { by: Refusal::Webhook, message: "no".into(), retry_after: None },
+            _ if let Some(Detachment { mark, deployment }) = &attempt.detachment => {
+                match self.patch(Kind::Pod, &name, |json| patches::detach(json, mark, deployment)) {
+                    Ok(()) => Answer::Detached,
+                    Err(error) => Answer::Unknown(error.to_string()),
+                }
+            }
             Ruling::Evict if attempt.is_dry_run => Answer::Evicted,
             Ruling::Migrate if attempt.is_dry_run => Answer::Assumed,
             Ruling::Evict => {
@@ -336,7 +393,8 @@ impl World {
 
     fn replace(&mut self, name: &str) {
         if let Some(replacement) = self.cluster.delete(name, self.now().wall) {
-            self.later(3 * LATENCY, move |world| world.cluster.schedule(&replacement, world.now().wall));
+            self.schedule(replacement);
         }
+        self.later(LATENCY, Self::run_replica_sets);
     }
 }

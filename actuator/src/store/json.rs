@@ -60,6 +60,11 @@ pub(super) struct Eviction {
     background: bool,
     #[serde(skip_serializing_if = "Not::not")]
     paced: bool,
+    /// Its stage is then `unknown`, which an earlier release reads too, and settles by looking at the pod.
+    #[serde(skip_serializing_if = "Not::not")]
+    detached: bool,
+    #[serde(rename = "replaceFirst", skip_serializing_if = "Not::not")]
+    replace_first: bool,
     #[serde(rename = "move", skip_serializing_if = "Option::is_none")]
     watched: Option<Move>,
 }
@@ -97,7 +102,7 @@ impl From<Entry> for Eviction {
         let stage = match entry.stage {
             ledger::Stage::Queued => Stage::Queued,
             ledger::Stage::Sending => Stage::Sending,
-            ledger::Stage::Unknown => Stage::Unknown,
+            ledger::Stage::Unknown | ledger::Stage::Detached => Stage::Unknown,
             ledger::Stage::Assumed => Stage::Assumed,
             ledger::Stage::Confirmed => Stage::Confirmed,
             ledger::Stage::Overdue => Stage::Overdue,
@@ -119,7 +124,24 @@ impl From<Entry> for Eviction {
                 }),
             },
         );
-        Self { uid, namespace, name, node, workload, profile, strategy, stage, asked, at, background, paced, watched }
+        let (detached, replace_first) = (entry.stage == ledger::Stage::Detached, entry.replace_first);
+        Self {
+            uid,
+            namespace,
+            name,
+            node,
+            workload,
+            profile,
+            strategy,
+            stage,
+            asked,
+            at,
+            background,
+            paced,
+            detached,
+            replace_first,
+            watched,
+        }
     }
 }
 
@@ -130,6 +152,7 @@ impl From<Eviction> for Entry {
         let stage = match stored.stage {
             Stage::Queued => ledger::Stage::Queued,
             Stage::Sending => ledger::Stage::Sending,
+            Stage::Unknown if stored.detached => ledger::Stage::Detached,
             Stage::Unknown => ledger::Stage::Unknown,
             Stage::Assumed => ledger::Stage::Assumed,
             Stage::Confirmed => ledger::Stage::Confirmed,
@@ -168,6 +191,9 @@ impl From<Eviction> for Entry {
             background,
             paced,
             watched,
+            replace_first: stored.replace_first,
+            was_detached: stored.detached,
+            observed: if stored.detached { ledger::ObservedState::Detached } else { ledger::ObservedState::Untouched },
             ..Self::default()
         }
     }

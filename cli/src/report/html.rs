@@ -2,14 +2,17 @@
 
 use std::{
     cmp::Reverse,
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     io::{self, Write},
 };
 
 use minijinja::{Environment, context};
 use serde::Serialize;
 
-use super::{Eviction, Report, summary::NodeView};
+use super::{
+    Eviction, Report,
+    summary::{Bar, NodeView},
+};
 
 /// How many nodes and workloads get a row of their own. The distribution shows every node.
 const ROWS: usize = 40;
@@ -34,6 +37,30 @@ struct Distribution<'a> {
     most: usize,
     threshold: Option<f64>,
     target: Option<f64>,
+}
+
+/// One node in the picture of the whole cluster.
+#[derive(Serialize)]
+struct Tile<'a> {
+    name: &'a str,
+    before: f64,
+    after: f64,
+}
+
+/// The nodes that stay, and those that are emptied, each by its fullest resource. Both are empty unless the
+/// plan avoids a node.
+fn tiles(report: &Report) -> [Vec<Tile<'_>>; 2] {
+    let emptied: HashSet<_> = report.gains.avoided.iter().filter(|one| one.is_emptied()).map(|one| &one.node).collect();
+    let mut tiles = [Vec::new(), Vec::new()];
+    for node in report.nodes.iter().filter(|_| !report.gains.avoided.is_empty()) {
+        let fullest = |when: fn(&Bar) -> f64| node.resources.iter().map(when).fold(0.0, f64::max).min(100.0).round();
+        tiles[usize::from(emptied.contains(&node.name))].push(Tile {
+            name: &node.name,
+            before: fullest(|bar| bar.before),
+            after: fullest(|bar| bar.after),
+        });
+    }
+    tiles
 }
 
 fn moves(evictions: &[Eviction]) -> Vec<Moves<'_>> {
@@ -91,7 +118,10 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         let doubt = one.landing.as_ref().and_then(|landing| Some(&landing.doubt.as_ref()?.message));
         context! { mark, pod => one.pod.full_name(), route => one.route(), strategy => one.pod.strategy, why => one.why(), doubt }
     });
+    let [staying, emptied] = tiles(report);
     let values = context! {
+        staying,
+        emptied,
         title => report.title(),
         headline => report.headline(),
         now => report.now,

@@ -1,5 +1,6 @@
 //! A plan as people read it. One model, which is also the JSON output, and a file for each other form.
 
+mod gains;
 mod html;
 mod markdown;
 mod summary;
@@ -14,7 +15,10 @@ use reseat_proto::{
 };
 use serde::Serialize;
 
-use self::summary::{KeptGroup, NodeView};
+use self::{
+    gains::Gains,
+    summary::{KeptGroup, NodeView},
+};
 use crate::{Outcome, args::Format, simulate::Convergence};
 
 /// Of the JSON output, which `apply -f` reads back. Fields may be added within a version.
@@ -29,6 +33,8 @@ pub(crate) struct Report {
     policy_hash: String,
     node_count: usize,
     pod_count: usize,
+    #[serde(flatten)]
+    gains: Gains,
     evictions: Vec<Eviction>,
     kept: Vec<Kept>,
     /// What is wrong with the policy, or missing from the input.
@@ -68,6 +74,10 @@ struct Eviction {
     #[serde(flatten)]
     pod: Wanted,
     dry_run: bool,
+    /// Whether the pod goes only once its replacement is Ready.
+    replace_first: bool,
+    /// Whether it rests on the taints of `avoided`.
+    steered: bool,
     landing: Option<Landing>,
     /// With a baseline: whether that would not evict the pod.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -156,6 +166,8 @@ impl From<&v1::Eviction> for Eviction {
         Self {
             pod: Wanted::new(&eviction.pod, &eviction.motive, &eviction.workload),
             dry_run: eviction.dry_run,
+            replace_first: eviction.replace_first,
+            steered: eviction.steered,
             landing,
             new: None,
         }
@@ -184,6 +196,7 @@ impl Report {
             policy_hash: policy.hash().into(),
             node_count: nodes.len(),
             pod_count: snapshot.pods.iter().map(|pod| (&pod.namespace, &pod.name)).collect::<HashSet<_>>().len(),
+            gains: Gains::of(plan),
             evictions: plan.evictions.iter().map(Into::into).collect(),
             kept_groups: summary::kept_groups(&kept),
             kept,

@@ -114,7 +114,9 @@ pub(super) fn nodes(snapshot: &Snapshot, plan: &Plan) -> Vec<NodeView> {
         }
     }
 
-    let findings: HashMap<_, _> = plan.nodes.iter().rev().map(|finding| (finding.node.as_str(), finding)).collect();
+    let findings = || plan.nodes.iter().rev().map(|finding| (finding.node.as_str(), finding));
+    let notes: HashMap<_, _> = findings().filter(|(_, finding)| !finding.note.is_empty()).collect();
+    let findings: HashMap<_, _> = findings().filter(|(_, finding)| !finding.gauges.is_empty()).collect();
     let nodes: BTreeMap<_, _> = snapshot.nodes.iter().map(|node| (node.name.as_str(), node)).collect();
     let views = nodes.into_iter().map(|(name, node)| {
         let (totals, finding) = (totals.remove(name).unwrap_or_default(), findings.get(name));
@@ -144,7 +146,7 @@ pub(super) fn nodes(snapshot: &Snapshot, plan: &Plan) -> Vec<NodeView> {
         };
         let still_over =
             finding.is_some_and(|finding| finding.level() == Level::Over) && resources.iter().any(Bar::is_over);
-        let note = finding.map(|finding| finding.note.clone()).unwrap_or_default();
+        let note = notes.get(name).map(|finding| finding.note.clone()).unwrap_or_default();
         NodeView { name: name.into(), leaving: totals.leaving, arriving: totals.arriving, resources, still_over, note }
     });
     views.collect()
@@ -172,7 +174,8 @@ impl Eviction {
     }
 
     pub(super) fn why(&self) -> String {
-        format!("{}{}", self.pod.reason, if self.dry_run { " (dry run)" } else { "" })
+        let first = if self.replace_first { " (replaced first)" } else { "" };
+        format!("{}{first}{}", self.pod.reason, if self.dry_run { " (dry run)" } else { "" })
     }
 }
 
@@ -190,7 +193,12 @@ impl Report {
             .unwrap_or_default();
         let dry = if rehearsed > 0 { format!(", report {rehearsed} as a dry run,") } else { String::new() };
         let kept: usize = self.kept_groups.iter().map(|group| group.pods).sum();
-        format!("Would evict {}{baseline}{dry} and keep {kept}. Nothing was changed.", self.evictions.len() - rehearsed)
+        let mut sentences = self.gains.sentences(self.node_count);
+        sentences.push(format!(
+            "Would evict {}{baseline}{dry} and keep {kept}. Nothing was changed.",
+            self.evictions.len() - rehearsed
+        ));
+        sentences.join(" ")
     }
 
     /// Each eviction with its mark beside the baseline: `+` if it is new, `-` if only that makes it.
@@ -261,6 +269,13 @@ impl Report {
         let loops = run.loops.iter().map(|one| {
             format!("{}/{} loops: {} evictions by {}", one.namespace, one.workload, one.evictions, one.strategy)
         });
-        [format!("Evictions by cycle: {counts}. It {verdict}{pending}.")].into_iter().chain(loops).collect()
+        let mut line = format!("Evictions by cycle: {counts}. It {verdict}{pending}.");
+        if run.nodes_emptied > 0 {
+            line += &format!(" By then {} node(s) with {:.0} cores are empty.", run.nodes_emptied, run.cores_freed);
+        }
+        if run.pending_pods_started > 0 {
+            line += &format!(" By then {} Pending pod(s) have started.", run.pending_pods_started);
+        }
+        [line].into_iter().chain(loops).collect()
     }
 }

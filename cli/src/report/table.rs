@@ -14,6 +14,7 @@ const LISTED: usize = 10;
 pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}\n{BOLD}{}{BOLD:#}", Printable(&report.title()), report.headline())?;
     evictions(report, out)?;
+    section(out, "AVOIDED", shortened(report.gains.node_lines().into_iter()))?;
     section(out, "UNSURE", report.doubts())?;
     let width = report.kept_groups.first().map_or(0, |group| group.pods.to_string().len());
     section(out, "KEPT", report.kept_groups.iter().map(|group| format!("{:>width$}  {}", group.pods, group.message)))?;

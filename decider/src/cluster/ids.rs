@@ -81,6 +81,11 @@ impl NodeSet {
         self
     }
 
+    pub(crate) fn without(mut self, nodes: impl IntoIterator<Item = NodeId>) -> Self {
+        nodes.into_iter().for_each(|node| self.set(node, false));
+        self
+    }
+
     pub(crate) fn inverted(mut self) -> Self {
         self.0.toggle_range(..);
         self

@@ -4,12 +4,14 @@
 //! that are built when first used. [`Placement`] is what the plan has changed so far, and
 //! [`TopologyCounts`] keeps running counts of pods by topology as it changes.
 
+mod avoided;
 mod counts;
 mod ids;
 mod node_values;
 mod nodes;
 mod owners;
 mod placement;
+mod pools;
 mod select;
 mod sorted;
 
@@ -19,12 +21,14 @@ use std::{
     sync::Arc,
 };
 
+pub(crate) use avoided::AvoidedNodes;
 pub(crate) use counts::{Count, CounterId, TopologyCounts};
 use foldhash::HashMap;
 pub(crate) use ids::{DomainId, GroupId, NamespaceId, NodeId, NodeSet, PodId};
 pub(crate) use node_values::NodeValues;
 pub(crate) use nodes::Topology;
 pub(crate) use placement::{Change, Placement, Role};
+pub(crate) use pools::Pools;
 use reseat_proto::{
     Pod, Snapshot,
     v1::{self, Kind, Labels, Node},
@@ -82,6 +86,7 @@ pub(crate) struct Cluster<'a> {
     pub(crate) volumes: Sorted<'a, v1::Volume>,
     pub(crate) csi_nodes: Sorted<'a, v1::CsiNode>,
     pub(crate) storage_classes: Sorted<'a, v1::StorageClass>,
+    pub(crate) services: Sorted<'a, v1::Service>,
     owners: owners::Owners<'a>,
     pub(crate) node_metrics: Sorted<'a, v1::NodeMetrics>,
     pub(crate) pod_metrics: Sorted<'a, v1::PodMetrics>,
@@ -110,6 +115,7 @@ impl<'a> Cluster<'a> {
             volumes: Sorted::new(Kind::PersistentVolume, &snapshot.volumes)?,
             csi_nodes: Sorted::new(Kind::CsiNode, &snapshot.csi_nodes)?,
             storage_classes: Sorted::without_contradictions(&snapshot.storage_classes),
+            services: Sorted::new(Kind::Service, &snapshot.services)?,
             owners: owners::Owners::new(snapshot),
             node_metrics: Sorted::new(Kind::NodeMetrics, &snapshot.node_metrics)?,
             pod_metrics: Sorted::new(Kind::PodMetrics, &snapshot.pod_metrics)?,

@@ -89,7 +89,7 @@ pub(crate) struct Eligibility {
     pub(crate) tolerated: NodeSet,
     /// The weights of the preferences that each node meets.
     pub(crate) preference: NodeValues,
-    /// How many of each node's PreferNoSchedule taints it does not tolerate.
+    /// How many of each node's PreferNoSchedule taints it does not tolerate, other than reseat's own.
     pub(crate) aversion: NodeValues,
 }
 
@@ -164,7 +164,8 @@ impl<'a> Cluster<'a> {
                 if untolerated().any(is_hard) {
                     nodes.iter().for_each(|&node| tolerated.set(node, false));
                 }
-                let count = untolerated().filter(|taint| taint.effect == "PreferNoSchedule").count();
+                let count =
+                    untolerated().filter(|taint| taint.effect == "PreferNoSchedule" && !taint.is_steering()).count();
                 if count > 0 {
                     let as_many = shunned.entry(count as i64).or_insert_with(|| self.no_nodes());
                     nodes.iter().for_each(|&node| as_many.set(node, true));

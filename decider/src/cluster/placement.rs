@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 use reseat_proto::v1::Resources;
 
-use super::{Cluster, NodeId, PodId, PodView};
+use super::{AvoidedNodes, Cluster, NodeId, PodId, PodView};
 
 /// In what way a pod is on a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -17,6 +17,8 @@ pub(crate) enum Role {
     Terminating,
     /// It is being evicted. Strategies see it as gone; to the scheduler it may still hold its room.
     Leaving,
+    /// It runs on while its replacement is scheduled, without its `pod-template-hash` label.
+    Detached,
     /// Its replacement, or an unscheduled pod itself, is sure to get that node.
     Arrived,
     /// Its replacement is charged there, and may as well get another node.
@@ -28,7 +30,7 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    pub(super) const COUNT: usize = 7;
+    pub(super) const COUNT: usize = 8;
 
     /// Whether the pod is only predicted to be there.
     pub(crate) fn is_arrival(self) -> bool {
@@ -62,6 +64,7 @@ pub(crate) struct Placement<'a> {
     pub(crate) terminating: Vec<Resources>,
     /// By node: the requests of predicted replacements.
     pub(crate) arriving: Vec<Resources>,
+    pub(crate) avoided: AvoidedNodes,
     journal: Vec<Change>,
 }
 
@@ -85,6 +88,7 @@ impl<'a> Placement<'a> {
             requested,
             terminating,
             arriving: vec![Resources::default(); cluster.nodes.len()],
+            avoided: AvoidedNodes::of(cluster),
             journal: Vec::new(),
         }
     }
@@ -98,9 +102,14 @@ impl<'a> Placement<'a> {
         self.set_role(pod, resident(pod).map(|role| if evicted { Role::Leaving } else { role }));
     }
 
-    /// Lets an evicted pod finish terminating, or has it linger again.
-    pub(crate) fn set_vanished(&mut self, pod: PodView<'a>, vanished: bool) {
-        self.set_role(pod, resident(pod).filter(|_| !vanished).map(|_| Role::Leaving));
+    /// Where a pod's replacement, or an unscheduled pod itself, is predicted to land.
+    pub(crate) fn arrival(&self, pod: PodView<'_>) -> Option<NodeId> {
+        self.arrivals.get(&pod.id).map(|&(node, _)| node)
+    }
+
+    /// Changes how an evicted pod is on its node. With `None` it has finished terminating.
+    pub(crate) fn set_departure(&mut self, pod: PodView<'a>, role: Option<Role>) {
+        self.set_role(pod, resident(pod).and(role));
     }
 
     /// Puts a pod's replacement, or an unscheduled pod itself, on a node, or takes it off again.
@@ -151,7 +160,7 @@ impl<'a> Placement<'a> {
             Role::Arrived | Role::Tied | Role::Late | Role::Retried => {
                 self.arriving[node].add(self.cluster.size_to_place(pod), by.into())
             }
-            Role::Leaving => {}
+            Role::Leaving | Role::Detached => {}
         }
         self.journal.push(Change { pod: pod.id, node, role, by });
     }

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use reseat_proto::v1::{LabelSelector, Labels, PodAffinityTerm, SpreadConstraint};
 
 use super::{Cluster, GroupId, NamespaceId, PodView};
-use crate::matching::selects;
+use crate::matching::{names, selects};
 
 /// The groups that carry each label, in order, which keeps a namespace's together.
 pub(super) type LabelIndex<'a> = HashMap<(&'a str, &'a str), Vec<GroupId>>;
@@ -32,6 +32,11 @@ impl<'a> Matcher<'a> {
     /// Whether it asks nothing of a pod's labels.
     pub(crate) fn is_empty(&self) -> bool {
         self.also.is_empty() && self.selector.is_some_and(|selector| *selector == LabelSelector::default())
+    }
+
+    /// Whether it asks anything of this label.
+    pub(crate) fn names(&self, key: &str) -> bool {
+        self.also.iter().any(|(named, _)| *named == key) || self.selector.is_some_and(|selector| names(selector, key))
     }
 
     pub(crate) fn matches(&self, pod: PodView<'_>) -> bool {

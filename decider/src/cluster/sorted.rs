@@ -53,7 +53,7 @@ impl<'a, T: Named + PartialEq> Sorted<'a, T> {
         found.ok().map(|at| self.0[at])
     }
 
-    pub(super) fn starting_with(&self, namespace: &str, prefix: &str) -> Vec<&'a T> {
+    pub(crate) fn starting_with(&self, namespace: &str, prefix: &str) -> Vec<&'a T> {
         let from = self.0[self.0.partition_point(|object| key(object) < (namespace, prefix))..].iter().copied();
         from.take_while(|object| object.namespace() == namespace && object.name().starts_with(prefix)).collect()
     }

@@ -16,11 +16,9 @@ impl<'a> Budgets<'a> {
         let mut covering = vec![[None; 2]; cluster.group_count()];
         let left = cluster.budgets.iter().enumerate().map(|(at, budget)| {
             for group in cluster.groups_matching(&cluster.matcher_in(&budget.namespace, budget.selector.as_ref())) {
-                covering[group]
-                    .iter_mut()
-                    .find(|slot| slot.is_none())
-                    .into_iter()
-                    .for_each(|slot| *slot = Some(at as u32));
+                if let Some(slot) = covering[group].iter_mut().find(|slot| slot.is_none()) {
+                    *slot = Some(at as u32);
+                }
             }
             (budget, if budget.outdated { 0 } else { budget.disruptions_allowed.into() })
         });
@@ -54,8 +52,10 @@ impl<'a> Budgets<'a> {
         }
     }
 
-    pub(crate) fn admit(&self, pod: PodView<'_>) -> Result<(), Obstacle> {
-        let Some((budget, ..=0)) = self.drawn_on(pod)?.map(|at| self.left[at]) else { return Ok(()) };
+    /// A pod that is replaced first brings its own allowance, in the replacement.
+    pub(crate) fn admit(&self, pod: PodView<'_>, replace_first: bool) -> Result<(), Obstacle> {
+        let drawn_on = self.drawn_on(pod)?.filter(|_| !replace_first);
+        let Some((budget, ..=0)) = drawn_on.map(|at| self.left[at]) else { return Ok(()) };
         let state = match budget.disruptions_allowed {
             _ if budget.outdated => "has no current status".into(),
             ..=0 => "allows 0".into(),

@@ -3,7 +3,7 @@
 
 use reseat_proto::{
     Pod, Time,
-    v1::{Charge, Claim, Controller, Kind, Labels, Node},
+    v1::{Budget, Charge, Claim, Controller, Kind, Labels, Node, Service},
 };
 
 /// What the gates need to know of one pod's surroundings.
@@ -57,6 +57,21 @@ pub trait Facts {
     fn replica_sets(&self, _prefix: &str) -> Vec<&Controller> {
         Vec::new()
     }
+    /// The disruption budget that covers the pod.
+    fn budget(&self) -> Option<&Budget> {
+        None
+    }
+
+    /// The Services in the pod's namespace; `None` if they cannot be read.
+    fn services(&self) -> Option<Vec<&Service>> {
+        None
+    }
+
+    /// Whether the caller can detach a pod and wait for its replacement.
+    fn can_replace_first(&self) -> bool {
+        false
+    }
+
     /// Whether a pod of this name in the pod's namespace is ready, and not being evicted.
     fn is_available(&self, _name: &str) -> bool {
         true

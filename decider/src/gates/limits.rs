@@ -32,7 +32,11 @@ impl Times {
             (true, true) => self.in_flight += 1,
             (true, false) => self.in_flight = self.in_flight.saturating_sub(1),
             (false, true) => self.ended.insert(self.ended.partition_point(|&other| other <= time), time),
-            (false, false) => self.ended.binary_search(&time).into_iter().for_each(|at| _ = self.ended.remove(at)),
+            (false, false) => {
+                if let Ok(at) = self.ended.binary_search(&time) {
+                    self.ended.remove(at);
+                }
+            }
         }
     }
 
@@ -59,6 +63,8 @@ pub struct Tally {
     /// By scope, as is the next.
     tables: [HashMap<String, Spent>; 4],
     uncounted: [bool; 4],
+    /// How many are in flight that replace first.
+    replacing_first: i64,
 }
 
 impl Tally {
@@ -69,7 +75,7 @@ impl Tally {
 
     /// Forgets every eviction.
     pub fn clear(&mut self) {
-        self.tables = Default::default();
+        (self.tables, self.replacing_first) = Default::default();
     }
 
     /// What an eviction of `pod` that starts at `now` counts as.
@@ -83,6 +89,7 @@ impl Tally {
             in_flight: true,
             this_interval: true,
             background: pod.is_request_evict_only() && !pod.is_terminal(),
+            replace_first: pod.is_detached(),
             ..Charge::default()
         }
     }
@@ -99,6 +106,7 @@ impl Tally {
 
     pub(crate) fn change(&mut self, charge: &Charge, adding: bool) {
         let by = if adding { 1 } else { -1 };
+        self.replacing_first += by * i64::from(charge.replace_first && charge.in_flight);
         let counted = SCOPES.into_iter().filter(|&scope| !self.uncounted[scope as usize]);
         for (scope, key) in counted.filter_map(|scope| Some((scope, key(scope, charge)?))) {
             let table = &mut self.tables[scope as usize];
@@ -116,6 +124,10 @@ impl Tally {
                 table.remove(key);
             }
         }
+    }
+
+    pub(super) fn replacing_first(&self) -> usize {
+        self.replacing_first.max(0) as usize
     }
 
     pub(crate) fn admit(&self, policy: &Policy, profile: &Profile, charge: &Charge, now: Time) -> Gate {

@@ -12,6 +12,7 @@ mod node_fit;
 mod owner_tests;
 mod owners;
 mod protections;
+mod replace_first;
 mod safeguards;
 #[cfg(test)]
 mod tests;
@@ -26,7 +27,7 @@ pub(crate) use node_fit::NodeFit;
 pub(crate) use protections::{PREFER_NO_EVICTION, is_daemon, is_static, unprotected};
 use reseat_proto::{
     Pod, Time,
-    v1::{Cause, Charge, Obstacle},
+    v1::{Budget, Cause, Charge, Obstacle},
 };
 pub(crate) use safeguards::misread_opt_out;
 pub use vet::Permit;
@@ -39,7 +40,7 @@ type Check = fn(&Candidate<'_>) -> Gate;
 const PROTECTIONS: [Check; 3] = [protections::node_selected, protections::unprotected, protections::namespace_selected];
 
 /// These keep a pod for now.
-const SAFEGUARDS: [Check; 12] = [
+const SAFEGUARDS: [Check; 13] = [
     safeguards::not_in_flight,
     safeguards::not_backing_off,
     safeguards::not_paused,
@@ -51,6 +52,7 @@ const SAFEGUARDS: [Check; 12] = [
     safeguards::has_settled,
     owners::owner_creates_pods,
     owners::is_next_in_order,
+    replace_first::may_detach,
     owners::workload_can_spare,
 ];
 
@@ -77,6 +79,21 @@ pub(crate) struct Rules<'r> {
     pub(crate) open: &'r OnceCell<Gate>,
 }
 
+impl Rules<'_> {
+    fn requires_landing(&self) -> bool {
+        self.profile.requires_landing_of(self.plugin)
+    }
+}
+
+/// How much doubt a move of several plans is worth.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stance {
+    /// Nothing has been evicted for it yet, so it starts only if every obstacle is sure to pass.
+    Starting,
+    /// Evictions have been spent on it, so it goes on if every obstacle may pass.
+    Finishing,
+}
+
 /// One pod that may be evicted, with all that the gates read.
 pub(crate) struct Candidate<'c> {
     rules: Rules<'c>,
@@ -84,11 +101,13 @@ pub(crate) struct Candidate<'c> {
     facts: &'c dyn Facts,
     tally: &'c Tally,
     charge: OnceCell<Charge>,
+    /// Whether it can be replaced first.
+    qualification: OnceCell<Gate>,
 }
 
 impl<'c> Candidate<'c> {
     pub(crate) fn new(rules: Rules<'c>, pod: &'c Pod, facts: &'c dyn Facts, tally: &'c Tally) -> Self {
-        Self { rules, pod, facts, tally, charge: OnceCell::new() }
+        Self { rules, pod, facts, tally, charge: OnceCell::new(), qualification: OnceCell::new() }
     }
 
     pub(crate) fn check_protections(&self) -> Gate {
@@ -101,10 +120,10 @@ impl<'c> Candidate<'c> {
 
     /// Passes if all that keeps the pod will pass by itself. The tally must be empty, so that a limit
     /// keeps the pod only if it allows nothing at all.
-    pub(crate) fn check_what_lasts(&self) -> Gate {
+    pub(crate) fn check_what_lasts(&self, stance: Stance) -> Gate {
         for check in PROTECTIONS.iter().chain(&SAFEGUARDS) {
             if let Err(obstacle) = check(self)
-                && !self.will_pass(&obstacle)
+                && !self.will_pass(&obstacle, stance)
             {
                 return Err(obstacle);
             }
@@ -113,15 +132,23 @@ impl<'c> Candidate<'c> {
     }
 
     /// Whether only time, or the end of its workload's other moves, is needed to remove the obstacle.
-    pub(crate) fn will_pass(&self, obstacle: &Obstacle) -> bool {
+    pub(crate) fn will_pass(&self, obstacle: &Obstacle, stance: Stance) -> bool {
+        let (is_finishing, is_moving) = (stance == Stance::Finishing, || self.facts.replicas().moving > 0);
         match obstacle.cause() {
             Cause::Paused | Cause::Halted => true,
-            Cause::OutsideWindow | Cause::Settling => obstacle.retry_at.is_some(),
-            Cause::MinReplicas
-            | Cause::MaxUnavailable
-            | Cause::LastReadyReplica
-            | Cause::NotReplaced
-            | Cause::Budget => self.facts.replicas().moving > 0,
+            Cause::OutsideWindow => obstacle.retry_at.is_some(),
+            Cause::Settling => obstacle.retry_at.is_some() || is_finishing,
+            Cause::ReplacingFirst => self.facts.can_replace_first(),
+            Cause::MinReplicas => is_moving(),
+            Cause::LastReadyReplica => is_moving() || is_finishing && self.facts.replicas().total > 1,
+            Cause::Budget => {
+                let never_allows = |budget: &Budget| {
+                    budget.forbids || budget.expected_pods > 0 && budget.desired_healthy >= budget.expected_pods
+                };
+                !self.facts.budget().is_some_and(never_allows) && (is_moving() || is_finishing)
+            }
+            Cause::MaxUnavailable | Cause::NotReplaced => is_moving() || is_finishing,
+            Cause::BackingOff | Cause::Cooldown | Cause::MinPodAge => is_finishing,
             _ => false,
         }
     }
@@ -133,6 +160,7 @@ impl<'c> Candidate<'c> {
             let mut charge = Tally::charge_for(self.pod, self.rules.now);
             charge.paced = is_pacing && self.pod.is_available() && !self.facts.has_budget();
             charge.background &= self.facts.evicts_in_background();
+            charge.replace_first = self.replace_first().is_some();
             charge
         })
     }

@@ -39,6 +39,7 @@ impl<'a> NodeFit<'a> {
     pub(crate) fn elsewhere(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Gate {
         let cluster = placement.cluster;
         let mut results = self.eligible(placement, pod);
+        results.keep("avoided", &placement.avoided.all().clone().inverted());
         let terms = self.terms(placement, pod);
         let lacking =
             |node: NodeId| shortage(pod.pod.requests(), &placement.requested[node], cluster.nodes[node].allocatable());

@@ -179,9 +179,10 @@ fn a_lone_vm_goes_only_in_the_background_and_once_its_migration_is_proven() {
     let (snapshot, history) = (cluster.snapshot(), History::default());
     let cluster = crate::cluster::Cluster::new(&snapshot).unwrap();
     let motive = Motive { profile: "p0".into(), strategy: "RemovePodsViolatingNodeTaints".into(), ..Motive::default() };
+    let context = crate::Context { history, ..Default::default() };
     let must_migrate = [policy, untainting()].map(|policy| {
         let (policy, pod) = (policy.parse(), cluster.pods[0]);
-        let simulation = crate::simulation::Simulation::new(&cluster, &policy, &history, NOON);
+        let simulation = crate::simulation::Simulation::new(&cluster, &policy, &context, NOON);
         policy.vet(&motive, &pod, &simulation.facts(pod), simulation.tally(), NOON).unwrap().must_migrate
     });
     assert_eq!(must_migrate, [true, false]);

@@ -9,13 +9,13 @@ use crate::policy::Concern;
 
 impl Candidate<'_> {
     /// The pod's own controller.
-    fn owner(&self) -> Option<&Controller> {
+    pub(super) fn owner(&self) -> Option<&Controller> {
         let reference = self.pod.controller()?;
         let found = self.facts.controller(Kind::named(&reference.kind)?, &reference.name)?;
         (found.observed && found.uid == reference.uid).then_some(found)
     }
 
-    fn deployment(&self) -> Option<&Controller> {
+    pub(super) fn deployment(&self) -> Option<&Controller> {
         let workload = self.pod.workload();
         if workload.kind() != "Deployment" {
             return None;
@@ -63,7 +63,10 @@ pub(super) fn job_may_lose_it(candidate @ &Candidate { rules, pod, .. }: &Candid
 }
 
 pub(super) fn owner_creates_pods(candidate @ &Candidate { rules, pod, facts, .. }: &Candidate<'_>) -> Gate {
-    if !rules.profile.additions.counts_on_replacements() || pod.is_terminal() || pod.state.terminating {
+    let counts_on_replacement = rules.requires_landing()
+        || rules.profile.additions.max_unavailable_per_workload.is_some()
+        || candidate.charge().replace_first;
+    if !counts_on_replacement || pod.is_terminal() || pod.state.terminating {
         return Ok(());
     }
     for Controller { name, blocked, .. } in [candidate.owner(), candidate.deployment()].into_iter().flatten() {
@@ -83,7 +86,7 @@ pub(super) fn owner_creates_pods(candidate @ &Candidate { rules, pod, facts, .. 
 
 /// An `OrderedReady` StatefulSet creates a pod only while all of a lower ordinal are ready.
 pub(super) fn is_next_in_order(candidate @ &Candidate { rules, pod, facts, .. }: &Candidate<'_>) -> Gate {
-    if !rules.profile.additions.requires_landing() || !candidate.is_controlled_by("StatefulSet") || pod.is_terminal() {
+    if !rules.requires_landing() || !candidate.is_controlled_by("StatefulSet") || pod.is_terminal() {
         return Ok(());
     }
     let (owner, replicas) = (candidate.owner(), facts.replicas());
@@ -107,8 +110,8 @@ pub(super) fn is_next_in_order(candidate @ &Candidate { rules, pod, facts, .. }:
 }
 
 pub(super) fn workload_can_spare(candidate @ &Candidate { rules, pod, facts, .. }: &Candidate<'_>) -> Gate {
-    // Evicting a pod that is unavailable already costs its workload nothing.
-    if !pod.is_available() {
+    // A workload loses nothing with a pod that is unavailable already, or that is replaced first.
+    if !pod.is_available() || candidate.charge().replace_first {
         return Ok(());
     }
     if let Some(share) = rules.profile.additions.max_unavailable_per_workload {
@@ -120,5 +123,10 @@ pub(super) fn workload_can_spare(candidate @ &Candidate { rules, pod, facts, .. 
         })?;
     }
     let is_outage = candidate.is_guarded_last_replica() && !candidate.charge().background;
-    keep_if(is_outage, Cause::LastReadyReplica, || "its workload's last ready pod")
+    keep_if(is_outage, Cause::LastReadyReplica, || match candidate.disqualification() {
+        Some(obstacle) => {
+            format!("its workload's last ready pod, which cannot be replaced first: {}", obstacle.message)
+        }
+        None => "its workload's last ready pod".into(),
+    })
 }

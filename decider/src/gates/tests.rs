@@ -284,7 +284,8 @@ fn the_last_check_before_sending_heeds_a_cooldown() {
     let history =
         History { cooldowns: vec![Cooldown { workload, strategy, until: NOON.millis() + 1 }], ..History::default() };
 
-    let (simulation, pod) = (crate::simulation::Simulation::new(&cluster, &policy, &history, NOON), cluster.pods[0]);
+    let context = crate::Context { history, ..Default::default() };
+    let (simulation, pod) = (crate::simulation::Simulation::new(&cluster, &policy, &context, NOON), cluster.pods[0]);
     let verdict = policy.vet(&motive, &pod, &simulation.facts(pod), simulation.tally(), NOON);
 
     assert_eq!(verdict.unwrap_err().cause(), Cause::Cooldown);

@@ -24,6 +24,8 @@ pub struct Permit {
     pub cooldown: Option<Duration>,
     /// Whether the pod may go only if it migrates. A dry run of the eviction must show first that a webhook takes it over.
     pub must_migrate: bool,
+    /// Set if the pod is to be replaced first: how long its replacement has to become Ready.
+    pub replace_within: Option<Duration>,
 }
 
 impl Policy {
@@ -66,7 +68,8 @@ impl Candidate<'_> {
         Ok(Permit {
             charge: self.charge().clone(),
             dry_run: additions.dry_run,
-            ordered: additions.requires_landing(),
+            ordered: self.rules.requires_landing() || self.charge().replace_first,
+            replace_within: self.replace_first().map(|settings| settings.timeout.0),
             cooldown: lasting(additions.cooldown),
             must_migrate: self.rests_on_migration(),
         })

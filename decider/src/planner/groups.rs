@@ -6,11 +6,35 @@
 
 use reseat_proto::v1::{Cause, Obstacle};
 
-use super::{Evicted, Offer, Planner, Want, landing};
+use super::{Evicted, Offer, Planner, Verdict, Want};
 use crate::{
     cluster::PodView,
-    gates::{Gate, Tally},
+    gates::{Gate, Stance, Tally},
+    simulation::Checkpoint,
 };
+
+/// How often the evictions that go ahead of a waiting pod are halved, before none does.
+const HALVINGS: usize = 3;
+
+/// A pod that is free to go, sooner or later.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Mover<'a> {
+    pub(crate) pod: PodView<'a>,
+    replace_first: bool,
+}
+
+/// How many places a replacement needs, if this many others land before it. Ties and the order of events make
+/// real placements drift from simulated ones, about as the square root of their number.
+pub(crate) fn spare_places(earlier: usize) -> i64 {
+    1 + earlier.isqrt() as i64 / 4
+}
+
+/// How far a plan has got.
+#[derive(Clone, Copy)]
+struct Mark {
+    checkpoint: Checkpoint,
+    evictions: usize,
+}
 
 impl<'a> Planner<'_, 'a> {
     /// Runs `trial`, and takes back what it has rehearsed.
@@ -21,16 +45,44 @@ impl<'a> Planner<'_, 'a> {
         outcome
     }
 
+    /// Passes if whatever keeps the pod now will pass. It says nothing of where the replacement lands.
+    pub(crate) fn free_to_go(&mut self, pod: PodView<'a>) -> Result<Mover<'a>, Obstacle> {
+        let (budgets, nothing_spent) = (self.session.simulation.budgets(), Tally::for_policy(self.session.policy));
+        let replace_first = self.ask_gates_with(&nothing_spent, pod, |candidate| {
+            candidate.check_what_lasts(self.stance)?;
+            let replace_first = candidate.charge().replace_first;
+            let Err(obstacle) = budgets.admit(pod, replace_first) else { return Ok(replace_first) };
+            let is_only_spent = obstacle.cause() == Cause::Budget
+                && budgets.of(pod).is_some_and(|budget| budget.disruptions_allowed > 0 && !budget.forbids);
+            if is_only_spent || candidate.will_pass(&obstacle, self.stance) { Ok(replace_first) } else { Err(obstacle) }
+        })?;
+        self.fits(pod)?;
+        Ok(Mover { pod, replace_first })
+    }
+
+    /// Moves the pod in the simulation, unless its landing is bad. Use it within [`Self::tentatively`].
+    pub(crate) fn rehearse_move(&mut self, Mover { pod, replace_first }: Mover<'a>, want: Want<'_, 'a>) -> Gate {
+        self.land(pod, want, self.landing_settings(replace_first).rehearsing())?;
+        self.session.simulation.deplete(pod);
+        Ok(())
+    }
+
+    /// Whether the nodes that are not avoided have room for this many pods like this one.
+    pub(crate) fn has_room_for(&mut self, pod: PodView<'a>, pods: i64) -> bool {
+        let (scheduler, placement) = self.session.simulation.scheduler();
+        scheduler.has_room_for(placement, pod, pods)
+    }
+
     /// Moves all of the pods in the simulation, or none, and evicts nothing. Use it within [`Self::tentatively`].
     ///
     /// # Errors
     ///
     /// The first pod that must stay, by its position, and why.
     pub(crate) fn rehearse(&mut self, offers: &[Offer<'a>], want: Want<'_, 'a>) -> Result<(), (usize, Obstacle)> {
-        let (checkpoint, nothing_spent) =
-            (self.session.simulation.checkpoint(), Tally::for_policy(self.session.policy));
+        let checkpoint = self.session.simulation.checkpoint();
         for (at, offer) in offers.iter().enumerate() {
-            if let Err(obstacle) = self.rehearse_one(offer, want, &nothing_spent) {
+            let mover = self.free_to_go(offer.pod).and_then(|mover| offer.reservation.clone().map(|()| mover));
+            if let Err(obstacle) = mover.and_then(|mover| self.rehearse_move(mover, want)) {
                 self.session.simulation.rollback(checkpoint);
                 return Err((at, obstacle));
             }
@@ -38,66 +90,90 @@ impl<'a> Planner<'_, 'a> {
         Ok(())
     }
 
-    fn rehearse_one(&mut self, offer: &Offer<'a>, want: Want<'_, 'a>, nothing_spent: &Tally) -> Gate {
-        let pod = offer.pod;
-        self.ask_gates_with(nothing_spent, pod, |candidate| candidate.check_what_lasts())?;
-        offer.reservation.clone()?;
-        self.budget_will_allow(pod)?;
-        self.fits(pod)?;
-        let simulation = &mut self.session.simulation;
-        simulation.leave(pod);
-        simulation.deplete(pod);
-        landing::land(simulation, pod, want, landing::Settings::of(self.profile, true).rehearsing()).map(drop)
-    }
-
-    fn budget_will_allow(&self, pod: PodView<'a>) -> Gate {
-        let budgets = self.session.simulation.budgets();
-        let Err(obstacle) = budgets.admit(pod) else { return Ok(()) };
-        let is_only_spent =
-            obstacle.cause() == Cause::Budget && budgets.of(pod).is_some_and(|budget| budget.disruptions_allowed > 0);
-        if is_only_spent || self.ask_gates(pod, |candidate| candidate.will_pass(&obstacle)) {
-            Ok(())
-        } else {
-            Err(obstacle)
-        }
-    }
-
     /// Records why a group stays: one pod for its own `obstacle`, and the others for that pod's sake.
     pub(crate) fn keep_group(&mut self, offers: Vec<Offer<'a>>, (staying, obstacle): (usize, Obstacle), reason: &str) {
-        for (at, Offer { pod, motive, .. }) in offers.into_iter().enumerate() {
+        for (at, offer) in offers.into_iter().enumerate() {
             let obstacle = if at == staying {
                 obstacle.clone()
             } else {
-                self.protections(pod).err().unwrap_or_else(|| Obstacle::new(Cause::AllOrNothing, reason))
+                self.protections(offer.pod).err().unwrap_or_else(|| Obstacle::new(Cause::AllOrNothing, reason))
             };
-            let motive = self.signed(motive);
-            self.session.keeps.add(pod, Some(motive), obstacle);
+            self.keep(offer, obstacle);
+        }
+    }
+
+    fn mark(&self) -> Mark {
+        Mark { checkpoint: self.session.simulation.checkpoint(), evictions: self.session.evictions.len() }
+    }
+
+    /// Takes back the evictions since the mark, and keeps their pods for this reason.
+    fn take_back(&mut self, mark: Mark, obstacle: &Obstacle) {
+        self.session.simulation.rollback(mark.checkpoint);
+        for Evicted { pod, eviction, .. } in self.session.evictions.split_off(mark.evictions) {
+            self.session.keeps.add(pod, eviction.motive, obstacle.clone());
         }
     }
 
     /// Evicts as many of a rehearsed group as may go now. A pod goes ahead of one that must wait only if
-    /// all that wait still have a place afterwards.
-    pub(crate) fn carry_out(&mut self, offers: Vec<Offer<'a>>, want: Want<'_, 'a>) {
-        let (mut waiting, mut first_gap) = (Vec::new(), None);
-        for offer in offers {
-            if !self.offer(offer.clone(), want).is_evicted() {
-                first_gap.get_or_insert((self.session.simulation.checkpoint(), self.session.evictions.len()));
-                waiting.push(offer);
+    /// all that wait still have a place afterwards. Returns the verdict that each offer had at first.
+    pub(crate) fn carry_out(&mut self, offers: &[Offer<'a>], want: Want<'_, 'a>) -> Vec<Verdict> {
+        let (marks, verdicts): (Vec<_>, Vec<_>) =
+            offers.iter().map(|offer| (self.mark(), self.offer(offer.clone(), want))).unzip();
+        let Some(first_gap) = verdicts.iter().position(|verdict| !verdict.is_evicted()) else { return verdicts };
+        let behind = Obstacle::new(
+            Cause::AwaitsLanding,
+            "it could take the place of a pod that must wait, so it goes after that one",
+        );
+        let mut end = offers.len();
+        for _ in 0..=HALVINGS {
+            if self.session.evictions.len() == marks[first_gap].evictions || self.leaves_room_for_the_rest(offers, want)
+            {
+                return verdicts;
             }
+            end = first_gap.midpoint(end);
+            self.take_back(marks[end], &behind);
         }
-        let Some((checkpoint, in_order)) = first_gap else { return };
-        if self.session.evictions.len() == in_order
-            || self.tentatively(|planner| planner.rehearse(&waiting, want).is_ok())
-        {
-            return;
-        }
-        self.session.simulation.rollback(checkpoint);
-        for Evicted { pod, eviction, .. } in self.session.evictions.split_off(in_order) {
-            let obstacle = Obstacle::new(
-                Cause::AwaitsLanding,
-                "it could take the place of a pod that must wait, so it goes after that one",
+        self.take_back(marks[first_gap], &behind);
+        verdicts
+    }
+
+    fn leaves_room_for_the_rest(&mut self, offers: &[Offer<'a>], want: Want<'_, 'a>) -> bool {
+        let stance = std::mem::replace(&mut self.stance, Stance::Finishing);
+        let waiting: Vec<_> =
+            offers.iter().map(|offer| offer.pod).filter(|&pod| !self.placement().is_evicted(pod)).collect();
+        let gone_ahead = offers.len() - waiting.len();
+        let has_room = self.tentatively(|planner| {
+            waiting.into_iter().enumerate().all(|(at, pod)| {
+                let spare = spare_places(gone_ahead + at);
+                (spare == 1 || planner.has_room_for(pod, spare))
+                    && planner.free_to_go(pod).and_then(|mover| planner.rehearse_move(mover, want)).is_ok()
+            })
+        });
+        self.stance = stance;
+        has_room
+    }
+
+    /// The same, but it evicts none if one must wait for longer than its workload's other moves take.
+    /// Returns whether the group has started.
+    pub(crate) fn carry_out_promptly(&mut self, offers: &[Offer<'a>], want: Want<'_, 'a>) -> bool {
+        use Cause::{AwaitsLanding, Budget, LastReadyReplica, MaxUnavailable, NotReplaced, ReplacingFirst};
+        let start = self.mark();
+        let is_prompt = |verdict: &Verdict| {
+            matches!(
+                verdict,
+                Verdict::Evicted { .. }
+                    | Verdict::Kept(
+                        AwaitsLanding | Budget | LastReadyReplica | MaxUnavailable | NotReplaced | ReplacingFirst
+                    )
+            )
+        };
+        let has_started = self.carry_out(offers, want).iter().all(is_prompt);
+        if !has_started {
+            self.take_back(
+                start,
+                &Obstacle::new(Cause::AllOrNothing, "it helps only together with a pod that cannot go yet"),
             );
-            self.session.keeps.add(pod, eviction.motive, obstacle);
         }
+        has_started
     }
 }

@@ -10,18 +10,25 @@ use super::{
 };
 use crate::{
     cluster::{NodeId, NodeSet, PodView},
-    gates::{Facts, Gate, is_daemon, keep_if},
+    gates::{Facts, Gate, Stance, is_daemon, keep_if},
     policy::{Profile, additions},
     scheduler::{self, Contenders, Scoring, World, fits_nowhere},
     simulation::{Simulation, Tie, is_prompt, scoring_for},
 };
 
 const LISTED_CANDIDATES: usize = 32;
+/// The share of the scheduler's samples that may hold only avoided nodes, which costs a second move. To
+/// give up a drain that is nearly done would cost more.
+const RISK_AT_START: f64 = 0.1;
+const RISK_TO_FINISH: f64 = 0.4;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Settings<'a> {
     landing: &'a additions::Landing,
-    require: bool,
+    pub(super) require: bool,
+    /// Whether the old pod runs on until its replacement is Ready.
+    pub(super) replace_first: bool,
+    pub(super) stance: Stance,
     /// Whether the eviction is to be sent together with the earlier ones, so that their ties matter.
     is_sent: bool,
     /// How many candidates a prediction names.
@@ -36,6 +43,8 @@ impl<'a> Settings<'a> {
         Self {
             landing: &additions.landing,
             require: additions.requires_landing(),
+            replace_first: false,
+            stance: Stance::Starting,
             is_sent: true,
             listed: LISTED_CANDIDATES,
             brief,
@@ -117,6 +126,8 @@ pub(super) fn land<'a>(
             );
             Err(Obstacle::new(Cause::Unpredictable, message)).into()
         }
+        (Ok(()), Some(scoring)) if settings.replace_first => simulation
+            .while_detached(pod, |simulation| Replacement { simulation, pod, want, settings, scoring }.forecast()),
         (Ok(()), Some(scoring)) => Replacement { simulation, pod, want, settings, scoring }.forecast(),
     };
     let cares = !matches!(want, Want::Nothing);
@@ -170,9 +181,9 @@ impl<'a> Replacement<'_, 'a> {
         let Self { pod, scoring, settings, .. } = self;
         let cluster = self.simulation.placement().cluster;
         let ahead = self.simulation.retry_ahead_of(pod);
-        let is_migration = self.simulation.scheduler().0.is_migration(pod);
+        let old_pod_runs_on = settings.replace_first || self.simulation.scheduler().0.is_migration(pod);
         // These replacements are not scheduled before the old pod has gone.
-        let mut waits = !is_migration
+        let mut waits = !old_pod_runs_on
             && (is_daemon(&pod)
                 || pod.controller().is_some_and(|owner| owner.kind == "StatefulSet")
                 || scheduler::has_exclusive_claim(cluster, pod));
@@ -184,7 +195,7 @@ impl<'a> Replacement<'_, 'a> {
                 let message = "no node has room at once, so its replacement could preempt a pod of lower priority";
                 return Err(Obstacle::new(Cause::WouldPreempt, message)).into();
             }
-            if !waits && !is_migration && !scheduler::stalls(cluster, pod) {
+            if !waits && !old_pod_runs_on && !scheduler::stalls(cluster, pod) {
                 waits = true;
                 early = self.when_scheduled(waits, predict);
                 // If only its own node would take it back, the lack of any other is the better reason to give.
@@ -201,7 +212,7 @@ impl<'a> Replacement<'_, 'a> {
         if let Ok(nodes) = &early
             && settings.require
         {
-            if let Err(obstacle) = self.will_do(nodes.first, &nodes.all) {
+            if let Err(obstacle) = self.will_do(nodes.first, &nodes.all).and_then(|()| self.is_worth_the_risk(nodes)) {
                 return Err(obstacle).into();
             }
             checked.clone_from(&nodes.all);
@@ -239,6 +250,16 @@ impl<'a> Replacement<'_, 'a> {
         }
     }
 
+    fn is_worth_the_risk(&self, nodes: &Contenders) -> Gate {
+        let most = if self.settings.stance == Stance::Starting { RISK_AT_START } else { RISK_TO_FINISH };
+        keep_if(self.must_move() && nodes.astray > most, Cause::WouldNotHelp, || {
+            format!(
+                "the scheduler scores only a sample of nodes, and {:.0}% of samples hold only avoided ones",
+                nodes.astray * 100.0
+            )
+        })
+    }
+
     fn must_move(&self) -> bool {
         matches!(self.want, Want::Elsewhere(_) | Want::Balanced(_))
     }
@@ -268,6 +289,9 @@ impl<'a> Replacement<'_, 'a> {
             }
         }
         let (Want::Elsewhere(objection) | Want::Balanced(objection)) = self.want else { return Ok(()) };
+        if let Some(node) = placement.avoided.all().clone().and(nodes).iter().next() {
+            return refuse(Cause::WouldNotHelp, node, "which reseat keeps pods off".into());
+        }
         let spreads =
             if matches!(self.want, Want::Balanced(_)) { scheduler.own_spreads(placement, pod) } else { Vec::new() };
         for node in std::iter::once(likeliest).chain(nodes.iter()) {

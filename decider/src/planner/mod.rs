@@ -4,6 +4,7 @@
 //! eviction in flight or backing off, limits and safeguards, budgets, `nodeFit`, landing. A pod
 //! that passes is committed to the simulation. One that fails is recorded with the reason.
 
+mod clocks;
 mod groups;
 mod keeps;
 mod landing;
@@ -14,9 +15,12 @@ mod order;
 #[cfg(test)]
 mod properties;
 mod session;
+mod steering;
+mod taints;
 
 use std::{cell::OnceCell, str::FromStr};
 
+pub(crate) use groups::{Mover, spare_places};
 pub(crate) use offer::{Offer, Verdict, Want};
 use reseat_proto::{
     Time,
@@ -27,9 +31,9 @@ pub(crate) use session::Session;
 use self::{landing::Placed, session::Evicted};
 use crate::{
     cluster::{Cluster, NodeId, NodeSet, Placement, PodView},
-    gates::{self, Candidate, Gate, NodeFit, Rules, Tally},
+    gates::{self, Candidate, Gate, NodeFit, Rules, Stance, Tally},
     policy::{Plugin, Profile},
-    scheduler::World,
+    scheduler::{Scheduler, World},
 };
 
 pub(crate) struct Planner<'p, 'a> {
@@ -40,6 +44,10 @@ pub(crate) struct Planner<'p, 'a> {
     ready: NodeSet,
     node_fit: Option<NodeFit<'a>>,
     open: OnceCell<Gate>,
+    /// Whether the strategy is starting something, or finishing what earlier plans have started.
+    pub(crate) stance: Stance,
+    /// The nodes that the strategy takes pods off. `landing.steer` may avoid them all.
+    pub(crate) overused: NodeSet,
 }
 
 /// The verdicts of upstream's two filters on a pod, at some moment before its offer.
@@ -58,7 +66,17 @@ impl<'p, 'a> Planner<'p, 'a> {
                 .nodes_where(|node| evictor.fit_nodes.as_ref().is_some_and(|nodes| nodes.matches(node.labels())));
             NodeFit::new(named.and(&ready), "fits no other node")
         });
-        Self { session, profile, plugin, ready: ready.and(&selected), selected, node_fit, open: OnceCell::new() }
+        Self {
+            session,
+            profile,
+            plugin,
+            ready: ready.and(&selected),
+            selected,
+            node_fit,
+            open: OnceCell::new(),
+            stance: Stance::Starting,
+            overused: cluster.no_nodes(),
+        }
     }
 
     pub(crate) fn cluster(&self) -> &'a Cluster<'a> {
@@ -78,7 +96,12 @@ impl<'p, 'a> Planner<'p, 'a> {
         &self.ready
     }
 
-    /// The same, with the unready ones.
+    /// Those of them that are not avoided.
+    pub(crate) fn destinations(&self) -> NodeSet {
+        self.placement().avoided.all().clone().inverted().and(&self.ready)
+    }
+
+    /// The selected nodes, with the unready ones.
     pub(crate) fn selected_nodes(&self) -> &NodeSet {
         &self.selected
     }
@@ -111,6 +134,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             for (unfit, _) in scheduler.hazards(placement, pod) {
                 homes.remove(&unfit);
             }
+            homes.remove(&placement.avoided.all().clone().without(pod.at));
             homes
         })
     }
@@ -131,7 +155,47 @@ impl<'p, 'a> Planner<'p, 'a> {
     }
 
     pub(crate) fn requires_landing(&self) -> bool {
-        self.profile.additions.requires_landing()
+        self.profile.requires_landing_of(self.plugin)
+    }
+
+    /// Whether the node carries reseat's own taint, so that it is neither a destination nor underused.
+    pub(crate) fn is_avoided(&self, node: NodeId) -> bool {
+        self.placement().avoided.contains(node)
+    }
+
+    /// The model of the scheduler, and the state to ask it about.
+    pub(crate) fn scheduler(&mut self) -> (&mut Scheduler<'a>, &Placement<'a>) {
+        self.session.simulation.scheduler()
+    }
+
+    /// The unscheduled pods that fitted no node as the plan began, in the scheduler's order.
+    pub(crate) fn refused_pods(&self) -> Vec<PodView<'a>> {
+        self.session.simulation.refused()
+    }
+
+    /// Whether a pod that fitted no node as the plan began gets this one, once evicted pods have gone.
+    pub(crate) fn gets_a_pending_pod(&self, node: NodeId) -> bool {
+        self.session.simulation.is_retried_on(node)
+    }
+
+    /// Whether the replacement of any earlier eviction has yet to get a node.
+    pub(crate) fn awaits_landings(&self) -> bool {
+        self.session.simulation.unlanded().iter().any(|charge| !charge.background)
+    }
+
+    pub(crate) fn is_detailed(&self) -> bool {
+        self.session.context.detailed
+    }
+
+    /// The node that is being explained.
+    pub(crate) fn explained_node(&self) -> Option<NodeId> {
+        self.session.explained_node
+    }
+
+    /// Records that a pod stays which the strategy wants gone.
+    pub(crate) fn keep(&mut self, Offer { pod, motive, .. }: Offer<'a>, obstacle: Obstacle) {
+        let motive = self.signed(motive);
+        self.session.keeps.add(pod, Some(motive), obstacle);
     }
 
     /// Whether the caller has gone, so that a long loop may as well stop.
@@ -154,11 +218,6 @@ impl<'p, 'a> Planner<'p, 'a> {
     /// Whether it passes upstream's `PreEvictionFilter` too.
     pub(crate) fn is_movable(&mut self, pod: PodView<'a>) -> bool {
         self.protections(pod).is_ok() && self.fits(pod).is_ok()
-    }
-
-    /// When a plan first saw the pod break this strategy's `rule`, without a break since.
-    pub(crate) fn since(&mut self, pod: PodView<'a>, rule: &str) -> Time {
-        self.session.carry.since(&pod.uid, &[&self.profile.name, self.plugin.name, rule], self.session.now)
     }
 
     /// A pod's own setting. One that is not `valid` is warned of, and counts as absent.
@@ -258,9 +317,10 @@ impl<'p, 'a> Planner<'p, 'a> {
 
         let passed = screening.protections.and(reservation).and_then(|()| {
             let charge = self.safeguards(pod)?;
-            self.session.simulation.budgets().admit(pod)?;
+            self.session.simulation.budgets().admit(pod, charge.replace_first)?;
             screening.node_fit.unwrap_or_else(|| self.fits(pod))?;
-            Ok((charge, self.land(pod, want)?))
+            let placed = self.land_or_steer(pod, want, charge.replace_first)?;
+            Ok((charge, placed))
         });
         match passed {
             Ok((charge, Placed { landing, slack })) => {
@@ -282,7 +342,9 @@ impl<'p, 'a> Planner<'p, 'a> {
                     must_move: matches!(want, Want::Elsewhere(_) | Want::Balanced(_)),
                     dry_run: self.profile.additions.dry_run,
                     // It is filled in once all evictions are known.
-                    order: self.requires_landing().then(Default::default),
+                    order: (self.requires_landing() || charge.replace_first).then(Default::default),
+                    steered: self.rests_on_taints(pod),
+                    replace_first: charge.replace_first,
                 };
                 self.session.simulation.charge(pod, &charge);
                 self.session.evictions.push(Evicted { pod, eviction, slack });
@@ -305,15 +367,28 @@ impl<'p, 'a> Planner<'p, 'a> {
         self.ask_gates(pod, |candidate| candidate.check_safeguards().map(|()| candidate.charge().clone()))
     }
 
+    fn landing_settings(&self, replace_first: bool) -> landing::Settings<'a> {
+        let mut settings = landing::Settings::of(self.profile, self.session.context.brief);
+        (settings.require, settings.replace_first, settings.stance) =
+            (self.requires_landing() || replace_first, replace_first, self.stance);
+        settings
+    }
+
     /// Has the pod leave and its replacement arrive, unless landing is required and goes wrong.
-    fn land(&mut self, pod: PodView<'a>, want: Want<'_, 'a>) -> Result<Placed<'a>, Obstacle> {
-        let Session { simulation, predicts, context, .. } = &mut *self.session;
+    fn land(
+        &mut self,
+        pod: PodView<'a>,
+        want: Want<'_, 'a>,
+        settings: landing::Settings<'_>,
+    ) -> Result<Placed<'a>, Obstacle> {
+        let Session { simulation, predicts, .. } = &mut *self.session;
         let checkpoint = simulation.checkpoint();
         simulation.leave(pod);
         if !*predicts {
             return Ok(Placed::default());
         }
-        landing::land(simulation, pod, want, landing::Settings::of(self.profile, context.brief))
+        let is_needed_anywhere = settings.replace_first && matches!(want, Want::Nothing);
+        landing::land(simulation, pod, if is_needed_anywhere { Want::Anywhere } else { want }, settings)
             .inspect_err(|_| simulation.rollback(checkpoint))
     }
 }

@@ -9,7 +9,7 @@ use foldhash::HashSet;
 use reseat_proto::v1::{Order, Resources};
 
 use crate::{
-    cluster::{NodeId, NodeSet},
+    cluster::{NodeSet, Pools},
     scheduler::shortage,
 };
 
@@ -33,30 +33,17 @@ pub(super) struct Slack<'a> {
     pub(super) reliance: Reliance,
 }
 
-/// Numbers the nodes so that those within one reach have the same number.
-fn pools<'s>(reaches: impl Iterator<Item = &'s Rc<NodeSet>>, nodes: usize) -> Vec<usize> {
-    let (mut pool_of, mut seen) = (Vec::from_iter(0..nodes), HashSet::default());
-    for reach in reaches.filter(|&reach| seen.insert(Rc::as_ptr(reach))) {
-        let joined: HashSet<_> = reach.iter().map(|node| pool_of[node]).collect();
-        if let Some(&least) = joined.iter().min()
-            && joined.len() > 1
-        {
-            for pool in pool_of.iter_mut().filter(|pool| joined.contains(pool)) {
-                *pool = least;
-            }
-        }
-    }
-    pool_of
-}
-
 /// The order of each eviction. One whose replacement is not placed depends on nothing, and nothing on it.
 pub(super) fn orders(slacks: &[Option<&Slack<'_>>], nodes: usize) -> Vec<Order> {
     let placed = || slacks.iter().enumerate().filter_map(|(at, slack)| Some((at, (*slack)?)));
     // A rule about a zone can tie pods together that have no node in common.
     let is_entangled = placed().any(|(_, slack)| slack.reliance == Reliance::OtherWorkloads);
-    let pool_of = pools(placed().map(|(_, slack)| &slack.reach), nodes);
-    let group = |slack: &Slack<'_>| {
-        if is_entangled { 0 } else { slack.reach.iter().next().map_or(0, |node: NodeId| pool_of[node]) }
+    let (mut pools, mut seen) = (Pools::new(nodes), HashSet::default());
+    for (_, slack) in placed().filter(|(_, slack)| seen.insert(Rc::as_ptr(&slack.reach))) {
+        pools.join_all(&slack.reach);
+    }
+    let mut group = |slack: &Slack<'_>| {
+        if is_entangled { 0 } else { slack.reach.iter().next().map_or(0, |node| pools.of(node).index()) }
     };
     let mut by_group: Vec<_> = placed().map(|(at, slack)| (group(slack), at, slack)).collect();
     by_group.sort_by_key(|&(group, at, _)| (group, at));

@@ -17,16 +17,18 @@ use super::{
     keeps::Keeps,
     landing,
     order::{Slack, orders},
+    taints::Taints,
 };
 use crate::{
     carry::Carry,
-    cluster::{Cluster, PodId, PodView},
+    cluster::{Cluster, NodeId, PodId, PodView},
     context::Context,
     error::PlanError,
     gates::{Candidate, Gate, Rules},
     observer::Observer,
     policy::{PROPOSED, Point, Policy, Profile, Step, evictor::Threshold},
-    simulation::Simulation,
+    scheduler::{World, fits_nowhere},
+    simulation::{Simulation, scoring_for},
 };
 
 const MAX_WARNINGS: usize = 100;
@@ -55,7 +57,11 @@ pub(crate) struct Session<'a> {
     pub(super) evictions: Vec<Evicted<'a>>,
     pub(super) keeps: Keeps,
     pub(super) findings: Vec<NodeFinding>,
+    pub(super) taints: Taints,
+    /// When a strategy wants another plan, whatever its kept pods wait for.
+    pub(super) recheck_at: Option<Time>,
     warnings: Vec<String>,
+    pub(crate) explained_node: Option<NodeId>,
     /// The pod that is being explained, and what strategies have said of it.
     pub(crate) subject: Option<(PodId, RefCell<Vec<String>>)>,
 }
@@ -73,14 +79,19 @@ impl<'a> Session<'a> {
                 cluster.priority_classes.get("", name).ok_or_else(|| PlanError::UnknownPriorityClass(name.clone()))?;
             }
         }
+        let mut simulation = Simulation::new(cluster, policy, context, now);
+        let taints = Taints::new(&mut simulation, policy, context, now);
         let mut session = Self {
             cluster,
             policy,
             now,
             context,
             observer,
-            simulation: Simulation::new(cluster, policy, &context.history, now),
-            predicts: context.detailed || policy.profiles.iter().any(|profile| profile.additions.requires_landing()),
+            simulation,
+            taints,
+            recheck_at: None,
+            explained_node: None,
+            predicts: context.detailed || policy.profiles.iter().any(Profile::predicts),
             carry: Carry::decode(&context.carry),
             evictions: Vec::new(),
             keeps: Keeps::new(context.brief),
@@ -107,6 +118,28 @@ impl<'a> Session<'a> {
     pub(crate) fn check_protections(&self, profile: &Profile, pod: PodView<'a>) -> Gate {
         let rules = Rules { policy: self.policy, profile, plugin: &PROPOSED, now: self.now, open: &OnceCell::new() };
         Candidate::new(rules, &pod, &self.simulation.facts(pod), self.simulation.tally()).check_protections()
+    }
+
+    /// Why an unscheduled pod fits no node, if it does not.
+    pub(crate) fn what_it_lacks(&mut self, pod: PodView<'a>) -> Option<String> {
+        if !pod.node.is_empty() || pod.terminal {
+            return None;
+        } else if pod.template.gated {
+            return Some("It has scheduling gates, so the scheduler does not look at it".into());
+        } else if !pod.state.nominated_node.is_empty() {
+            return Some(format!("It waits for pods that it has preempted on {}", pod.state.nominated_node));
+        }
+        let Some(scoring) = scoring_for(&self.policy.additions.landing, pod) else {
+            return Some(format!("It is for {} to place", pod.template.scheduler_name));
+        };
+        let rejections = self.simulation.predict(pod, World::StillTerminating, scoring).err()?;
+        Some(fits_nowhere(Cause::WouldBePending, "It fits no node", rejections).message)
+    }
+
+    /// Why the pod cannot be replaced first, if the profile would have it so.
+    pub(crate) fn disqualification(&self, profile: &Profile, pod: PodView<'a>) -> Option<Obstacle> {
+        let rules = Rules { policy: self.policy, profile, plugin: &PROPOSED, now: self.now, open: &OnceCell::new() };
+        Candidate::new(rules, &pod, &self.simulation.facts(pod), self.simulation.tally()).disqualification().cloned()
     }
 
     /// Where the replacement would land if the pod went after all of the plan's evictions.
@@ -139,6 +172,7 @@ impl<'a> Session<'a> {
         steps.sort_by_key(|(profile, step)| (profile.additions.dry_run, step.plugin.point == Point::Balance));
         let ready = self.cluster.nodes_where(|node| !node.unready && policy.node_selector.matches(node.labels())).len();
 
+        self.taints.list_relieved(&self.simulation, self.now);
         for (profile, step @ Step { plugin, .. }) in steps {
             if self.observer.has_left() {
                 return;
@@ -152,6 +186,9 @@ impl<'a> Session<'a> {
             let _span = tracing::info_span!("strategy", otel.name = plugin.name, profile = profile.name).entered();
             let started = Instant::now();
             runner(step, &mut Planner::new(self, profile, plugin));
+            if !profile.additions.dry_run {
+                self.taints.list_relieved(&self.simulation, self.now);
+            }
             self.observer.ran(&profile.name, plugin.name, started.elapsed());
         }
     }
@@ -215,13 +252,15 @@ impl<'a> Session<'a> {
         let ordered =
             |(Evicted { eviction, .. }, order)| Eviction { order: eviction.order.and(Some(order)), ..eviction };
         let needed = self.policy.needs(self.context.detailed).kinds;
-        Plan {
+        let kept = self.keeps.into_plan(&evicted);
+        self.taints.add_to(Plan {
+            recheck_at: kept.recheck_at.map(Time::from).into_iter().chain(self.recheck_at).min().map(Into::into),
             evictions: self.evictions.into_iter().zip(orders).map(ordered).collect(),
             warnings: self.warnings,
             missing_kinds: needed.difference(&self.cluster.snapshot.kinds).map(|&kind| kind.into()).collect(),
             carry: if self.context.proposed.is_some() { self.context.carry.clone() } else { self.carry.encode() },
             nodes: self.findings,
-            ..self.keeps.into_plan(&evicted)
-        }
+            ..kept
+        })
     }
 }

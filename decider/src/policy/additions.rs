@@ -26,6 +26,8 @@ pub(crate) struct Additions {
     pub(crate) keep_last_ready_replica: Option<bool>,
     /// Evict a running Job's pod only for being old, stuck, failed or unhealthy.
     pub(crate) let_jobs_finish: Option<bool>,
+    /// Start a pod's replacement before evicting it, where its Deployment allows two copies.
+    pub(crate) replace_first: Option<ReplaceFirst>,
     /// Leave pods alone until they have been Ready this long.
     pub(crate) settle: Option<Span>,
     /// How long a strategy stays off a workload after a move that did not help.
@@ -59,6 +61,8 @@ pub(crate) struct Additions {
 pub(crate) struct Landing {
     /// Evict only where the replacement is predicted to do what the strategy wants.
     pub(crate) require: Option<bool>,
+    /// Taint nodes PreferNoSchedule for a moment, where that turns a bad landing into a good one. It implies require.
+    pub(crate) steer: Option<bool>,
     /// How the cluster's scheduler scores resources. LeastAllocated if unset.
     pub(crate) scoring: Option<Scoring>,
     /// How many replacements may be left waiting for an autoscaler.
@@ -90,6 +94,31 @@ pub(crate) enum Scoring {
 pub(crate) enum Trigger {
     NodeChanged,
     BudgetFreed,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ReplaceFirst {
+    pub(crate) when: When,
+    /// How long the replacement has to become Ready, before the move is undone. 10m if unset.
+    pub(crate) timeout: Span,
+    /// How many pods may be detached at one time. 10 if unset.
+    pub(crate) max_in_flight: usize,
+}
+
+impl Default for ReplaceFirst {
+    fn default() -> Self {
+        Self { when: When::Needed, timeout: Span::seconds(600), max_in_flight: 10 }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+pub(crate) enum When {
+    /// For a workload's last ready pod, and where a budget's whole-number minAvailable leaves no room.
+    Needed,
+    Always,
+    /// Switches it off, as a profile may want to.
+    Never,
 }
 
 /// At most `max` evictions in any `per`, for each cluster, node, namespace or workload.
@@ -137,6 +166,7 @@ impl Default for Background {
 
 impl Additions {
     pub(super) fn check_top_level(&self, place: &Place<'_>) -> Result<(), Diagnostic> {
+        self.check_moves(place)?;
         for key in PROFILE_ONLY {
             place
                 .get(key)
@@ -155,8 +185,22 @@ impl Additions {
         place.get("background.messages").require(messages.iter().all(|text| !text.is_empty()), message)
     }
 
+    fn check_moves(&self, place: &Place<'_>) -> Result<(), Diagnostic> {
+        if let Some(ReplaceFirst { timeout, max_in_flight, .. }) = self.replace_first {
+            place.get("replaceFirst.timeout").require(!timeout.0.is_zero(), "give a length, like 10m")?;
+            place
+                .get("replaceFirst.maxInFlight")
+                .require(max_in_flight > 0, "give at least 1, or write `when: Never`")?;
+        }
+        let is_contradiction = self.landing.steer == Some(true) && self.landing.require == Some(false);
+        place
+            .get("landing.steer")
+            .require(!is_contradiction, "steering rests on predicted landings: remove `require: false`")
+    }
+
     /// A profile's own keys, with the top level's where it has none.
     pub(super) fn inheriting(self, top: &Self, place: &Place<'_>) -> Result<Self, Diagnostic> {
+        self.check_moves(place)?;
         for key in TOP_LEVEL_ONLY {
             place
                 .get(key)
@@ -165,6 +209,7 @@ impl Additions {
         Ok(Self {
             landing: Landing {
                 require: self.landing.require.or(top.landing.require),
+                steer: self.landing.steer.or(top.landing.steer),
                 scoring: self.landing.scoring.or(top.landing.scoring),
                 allow_pending: self.landing.allow_pending.or(top.landing.allow_pending),
                 schedulers: top.landing.schedulers.clone().into_iter().chain(self.landing.schedulers).collect(),
@@ -172,6 +217,7 @@ impl Additions {
             max_unavailable_per_workload: self.max_unavailable_per_workload.or(top.max_unavailable_per_workload),
             keep_last_ready_replica: self.keep_last_ready_replica.or(top.keep_last_ready_replica),
             let_jobs_finish: self.let_jobs_finish.or(top.let_jobs_finish),
+            replace_first: self.replace_first.or(top.replace_first),
             settle: self.settle.or(top.settle),
             cooldown: self.cooldown.or(top.cooldown),
             pause_without_budget: self.pause_without_budget.or(top.pause_without_budget),
@@ -183,12 +229,17 @@ impl Additions {
     }
 
     pub(crate) fn requires_landing(&self) -> bool {
-        self.landing.require == Some(true)
+        self.landing.require.or(self.landing.steer) == Some(true)
     }
 
-    /// Whether any key rests on a replacement coming, so that owners are read.
-    pub(crate) fn counts_on_replacements(&self) -> bool {
-        self.requires_landing() || self.max_unavailable_per_workload.is_some()
+    /// Whether any strategy may taint nodes to get a good landing.
+    pub(crate) fn steers(&self) -> bool {
+        self.landing.steer == Some(true) && self.requires_landing()
+    }
+
+    /// `None` if it is switched off.
+    pub(crate) fn replace_first(&self) -> Option<ReplaceFirst> {
+        self.replace_first.filter(|settings| settings.when != When::Never)
     }
 }
 

@@ -27,7 +27,7 @@ pub use needs::{Conduct, Needs, Prometheus};
 pub(crate) use place::Place;
 pub(crate) use plugin::{Arguments, Concern, PROPOSED, Plugin, Point, Providers};
 pub(crate) use profile::{Profile, Step};
-use reseat_proto::v1::{Diagnostic, Node};
+use reseat_proto::v1::{Diagnostic, Node, TaintPurpose};
 pub(crate) use schema::schema;
 use sha2::{Digest, Sha256};
 
@@ -78,6 +78,7 @@ impl Policy {
         if profiles.is_empty() {
             root.warn("this policy has no profile, so it evicts nothing: add one under `profiles`");
         }
+        warn_of_rivals(&profiles, &root.get("profiles"));
         if file.grace_period_seconds.is_some_and(|seconds| seconds < 0) {
             root.get("gracePeriodSeconds")
                 .warn("the API server takes a negative grace period as 1 second: remove it to keep each pod's own");
@@ -131,6 +132,21 @@ impl Policy {
     pub fn outline(&self) -> impl Iterator<Item = (&str, Vec<&'static str>)> {
         let plugins = |profile: &Profile| profile.steps.iter().map(|step| step.plugin.name).collect();
         self.profiles.iter().map(move |profile| (profile.name.as_str(), plugins(profile)))
+    }
+}
+
+/// Warns of each strategy that would move pods off the nodes which consolidation fills.
+fn warn_of_rivals(profiles: &[Profile], place: &Place<'_>) {
+    if !profiles.iter().any(|profile| profile.taints_for(TaintPurpose::Consolidate)) {
+        return;
+    }
+    for (at, profile) in profiles.iter().enumerate().filter(|(_, profile)| !profile.additions.dry_run) {
+        for Step { plugin, .. } in profile.steps.iter().filter(|step| step.arguments.spreads_pods()) {
+            place.item(at).get("plugins").get(plugin.point.key()).warn(format_args!(
+                "{} spreads the pods that ConsolidateNodes packs, so they may undo each other: remove one, or give them different nodes",
+                plugin.name
+            ));
+        }
     }
 }
 

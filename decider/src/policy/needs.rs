@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use reseat_proto::v1::Kind;
+use reseat_proto::v1::{Kind, TaintPurpose};
 
 use super::{
     Policy,
@@ -81,6 +81,10 @@ pub struct Conduct {
     pub memory: Duration,
     /// A key that is set, and that only works with durable state.
     pub durable_key: Option<&'static str>,
+    /// Whether its plans may have nodes tainted.
+    pub steers: bool,
+    /// Whether its plans may have pods replaced first.
+    pub replaces_first: bool,
 }
 
 impl Policy {
@@ -92,17 +96,25 @@ impl Policy {
             needs.kinds.extend(matches!(evictor.priority, Some(Threshold::Class(_))).then_some(Kind::PriorityClass));
             needs.kinds.extend((!evictor.namespace_labels.is_empty()).then_some(Kind::Namespace));
             needs.kinds.extend(evictor.claims.iter().flatten().map(|_| Kind::PersistentVolumeClaim));
-            if detailed || profile.additions.requires_landing() {
+            if detailed || profile.predicts() {
                 needs.optional_kinds.extend(FOR_LANDING);
                 needs.version = true;
             }
-            if detailed || profile.additions.counts_on_replacements() {
+            if detailed || profile.predicts() || profile.additions.max_unavailable_per_workload.is_some() {
                 needs.optional_kinds.extend(OWNERS);
+            }
+            if profile.additions.replace_first().is_some() {
+                needs.optional_kinds.insert(Kind::Service);
             }
             profile.steps.iter().for_each(|step| step.arguments.needs(&mut needs));
         }
         needs.optional_kinds = &needs.optional_kinds - &needs.kinds;
         needs
+    }
+
+    /// The `cooldown` of the profile of this name.
+    pub fn cooldown_of(&self, profile: &str) -> Option<Duration> {
+        lasting(self.profiles.iter().find(|known| known.name == profile)?.additions.cooldown)
     }
 
     /// Its Prometheus provider.
@@ -127,6 +139,11 @@ impl Policy {
             background_messages: top.background.messages.clone(),
             max_background: lasting(top.background.max_duration),
             memory: rate.max(pause).unwrap_or_default(),
+            steers: self
+                .profiles
+                .iter()
+                .any(|profile| TaintPurpose::ALL.into_iter().any(|purpose| profile.taints_for(purpose))),
+            replaces_first: profiles().any(|additions| additions.replace_first().is_some() && !additions.dry_run),
             durable_key: durable.into_iter().find_map(|(key, length)| length.map(|_| key)),
         }
     }

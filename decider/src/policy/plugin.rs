@@ -4,7 +4,10 @@
 
 use std::{any::Any, fmt::Debug, sync::Arc};
 
-use reseat_proto::{Pod, Time, v1::Diagnostic};
+use reseat_proto::{
+    Pod, Time,
+    v1::{Diagnostic, TaintPurpose},
+};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 
@@ -29,6 +32,11 @@ pub(crate) trait Arguments: Any + Debug + Send + Sync {
 
     /// For a plugin about pod health: whether the pod's own state is reason enough for it to want the pod gone.
     fn condemns(&self, _pod: &Pod, _now: Time) -> bool {
+        false
+    }
+
+    /// Whether it moves pods from full nodes to emptier ones without a hard rule that says so.
+    fn spreads_pods(&self) -> bool {
         false
     }
 
@@ -74,6 +82,8 @@ pub(crate) struct Plugin {
     pub(crate) concern: Concern,
     /// Upstream skips a cycle with fewer than two nodes, so its plugins do too.
     pub(crate) needs_two_nodes: bool,
+    /// Set for a plugin that always steers, and so always requires landing.
+    pub(crate) taints_for: Option<TaintPurpose>,
     pub(crate) load: fn(&Place<'_>, Providers) -> Loaded,
     pub(crate) schema: fn(&mut SchemaGenerator) -> Schema,
 }
@@ -90,6 +100,7 @@ impl Plugin {
             point,
             concern: Concern::Placement,
             needs_two_nodes: true,
+            taints_for: None,
             load,
             schema: SchemaGenerator::subschema_for::<S>,
         }
@@ -97,6 +108,10 @@ impl Plugin {
 
     pub(crate) const fn about(self, concern: Concern) -> Self {
         Self { concern, ..self }
+    }
+
+    pub(crate) const fn tainting_for(self, purpose: TaintPurpose) -> Self {
+        Self { taints_for: Some(purpose), ..self }
     }
 
     pub(crate) const fn even_on_one_node(self) -> Self {
@@ -110,6 +125,7 @@ pub(crate) static PROPOSED: Plugin = Plugin {
     point: Point::Deschedule,
     concern: Concern::Unknown,
     needs_two_nodes: false,
+    taints_for: None,
     load: |place, _| Err(place.error("this is not a plugin")),
     schema: SchemaGenerator::subschema_for::<()>,
 };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use reseat_proto::v1::Diagnostic;
+use reseat_proto::v1::{Diagnostic, TaintPurpose};
 
 use super::{
     Arguments, EVICTOR, Place, Plugin, Point, Providers, additions::Additions, evictor::Evictor, file::ProfileFile,
@@ -26,6 +26,22 @@ pub(crate) struct Step {
 }
 
 impl Profile {
+    pub(crate) fn requires_landing_of(&self, plugin: &Plugin) -> bool {
+        self.additions.requires_landing() || plugin.taints_for.is_some()
+    }
+
+    /// Whether any of its evictions may rest on a predicted landing.
+    pub(crate) fn predicts(&self) -> bool {
+        self.additions.requires_landing()
+            || self.additions.replace_first().is_some()
+            || self.steps.iter().any(|step| step.plugin.taints_for.is_some())
+    }
+
+    pub(crate) fn taints_for(&self, purpose: TaintPurpose) -> bool {
+        let by_plugin = self.steps.iter().any(|step| step.plugin.taints_for == Some(purpose));
+        !self.additions.dry_run && (by_plugin || purpose == TaintPurpose::Relieve && self.additions.steers())
+    }
+
     pub(super) fn load(
         file: ProfileFile,
         place: &Place<'_>,

@@ -24,7 +24,7 @@ mod volumes;
 
 pub(crate) use affinity::stalls;
 pub(crate) use filter_results::{FilterResults, fits_nowhere, shortage};
-use reseat_proto::v1::{Cause, HostPort, InlineDisk, Obstacle, Rejection};
+use reseat_proto::v1::{Cause, HostPort, InlineDisk, Obstacle, Rejection, Resources};
 pub(crate) use rivals::{Clash, Prospects};
 pub(crate) use scores::Contenders;
 pub(crate) use volumes::{ClaimState, claim_state, has_exclusive_claim};
@@ -57,23 +57,25 @@ impl World {
 
     /// The pods that hold room, ports and affinity in it.
     fn roles(self) -> &'static [Role] {
-        use Role::{Arrived, Late, Leaving, Live, Retried, Terminating, Tied};
+        use Role::{Arrived, Detached, Late, Leaving, Live, Retried, Terminating, Tied};
         match self {
-            Self::StillTerminating => &[Live, Terminating, Leaving, Arrived, Tied, Late],
-            Self::OwnPodGone => &[Live, Terminating, Leaving, Arrived, Tied, Late, Retried],
-            Self::Gone => &[Live, Arrived, Tied, Late, Retried],
-            Self::Certain => &[Live, Terminating, Leaving, Arrived, Retried],
+            Self::StillTerminating => &[Live, Detached, Terminating, Leaving, Arrived, Tied, Late],
+            Self::OwnPodGone => &[Live, Detached, Terminating, Leaving, Arrived, Tied, Late, Retried],
+            Self::Gone => &[Live, Detached, Arrived, Tied, Late, Retried],
+            Self::Certain => &[Live, Detached, Terminating, Leaving, Arrived, Retried],
         }
     }
 
-    /// The pods that topology spread counts in it, which terminating ones never are.
-    fn spread_roles(self) -> &'static [Role] {
-        use Role::{Arrived, Late, Live, Retried, Tied};
-        match self {
-            Self::StillTerminating => &[Live, Arrived, Tied, Late],
-            Self::OwnPodGone | Self::Gone => &[Live, Arrived, Tied, Late, Retried],
-            Self::Certain => &[Live, Arrived, Retried],
-        }
+    /// The pods that topology spread counts in it, which terminating ones never are. A constraint that goes
+    /// `by_hash` does not count a detached pod.
+    fn spread_roles(self, by_hash: bool) -> &'static [Role] {
+        use Role::{Arrived, Detached, Late, Live, Retried, Tied};
+        let roles: &[Role] = match self {
+            Self::StillTerminating => &[Detached, Live, Arrived, Tied, Late],
+            Self::OwnPodGone | Self::Gone => &[Detached, Live, Arrived, Tied, Late, Retried],
+            Self::Certain => &[Detached, Live, Arrived, Retried],
+        };
+        if by_hash { &roles[1..] } else { roles }
     }
 
     /// The worlds in which a pod in this role holds room.
@@ -154,6 +156,33 @@ impl<'a> Scheduler<'a> {
     /// The nodes that pass every filter.
     pub(crate) fn feasible(&mut self, placement: &Placement<'a>, pod: PodView<'a>, world: World) -> NodeSet {
         self.filter(placement, pod, world).nodes.and(self.room.fitting(placement, pod, world))
+    }
+
+    /// The nodes that pass every filter but the one for room, once evicted pods have gone.
+    pub(crate) fn feasible_but_for_room(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> NodeSet {
+        self.filter(placement, pod, World::Gone).nodes
+    }
+
+    /// The nodes that are not avoided, and that the pod could get as far as room and its own rules go.
+    pub(crate) fn with_room(&mut self, placement: &Placement<'a>, pod: PodView<'a>, world: World) -> NodeSet {
+        let mut nodes = self.reach(placement, pod).and(self.room.fitting(placement, pod, world));
+        nodes.remove(placement.avoided.all());
+        nodes
+    }
+
+    /// Whether the nodes that are not avoided have room for this many pods like this one, once evicted pods have gone.
+    pub(crate) fn has_room_for(&mut self, placement: &Placement<'a>, pod: PodView<'a>, pods: i64) -> bool {
+        let (size, mut slots) = (placement.cluster.size_to_place(pod), 0i64);
+        self.with_room(placement, pod, World::Gone).iter().any(|node| {
+            slots = slots.saturating_add(self.room.slots(size, node, World::Gone));
+            slots >= pods
+        })
+    }
+
+    /// What the node has left once evicted pods have gone.
+    pub(crate) fn free_in_the_end(&mut self, placement: &Placement<'a>, node: NodeId) -> Resources {
+        self.room.catch_up(placement);
+        self.room.free(node, World::Gone)
     }
 
     /// Whether the pod's eviction starts a live migration. The old pod then runs until the new one does.

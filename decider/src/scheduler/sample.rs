@@ -58,6 +58,25 @@ impl Orders {
         feasible.len().min(self.quota)
     }
 
+    /// The share of the samples that hold none of `wanted`, in the worse of the lists.
+    pub(super) fn share_without(&self, samples: &Samples<'_>, wanted: &NodeSet) -> f64 {
+        if samples.blocks.iter().all(|block| block.iter().any(|&node| wanted.contains(node))) {
+            return 0.0;
+        }
+        let count = samples.feasible.len();
+        let in_list = |list: &List| {
+            let feasible = list.nodes.iter().filter(|&&node| samples.feasible.contains(node));
+            let (mut run, mut lacking) = (0, 0);
+            // The list is there twice over, and each node of the second half ends one sample.
+            for (at, &node) in feasible.enumerate() {
+                run = if wanted.contains(node) { 0 } else { run + 1 };
+                lacking += usize::from(at >= count && run >= self.quota);
+            }
+            lacking
+        };
+        self.lists.iter().map(in_list).max().unwrap_or(0) as f64 / count as f64
+    }
+
     /// `None` if all of `feasible` are scored.
     pub(super) fn samples<'s>(&'s self, feasible: &'s NodeSet) -> Option<Samples<'s>> {
         let count = feasible.len();
@@ -116,6 +135,13 @@ impl Samples<'_> {
             }
         }
         low
+    }
+
+    /// The best total among `nodes` in the block where that is lowest, of those that have any of them.
+    pub(super) fn least_best(&self, totals: &Totals, nodes: &NodeSet) -> i16 {
+        let best =
+            |block: &&[NodeId]| block.iter().filter(|&&node| nodes.contains(node)).map(|&node| totals[node]).max();
+        self.blocks.iter().filter_map(best).min().unwrap_or(i16::MIN)
     }
 
     /// Takes these sets of feasible nodes in turn until a sample is sure to hold one of the nodes

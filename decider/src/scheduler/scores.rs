@@ -76,6 +76,8 @@ pub(crate) struct Contenders {
     pub(crate) all: NodeSet,
     /// How many nodes pass the filters.
     pub(crate) feasible: usize,
+    /// The share of the scheduler's samples that hold only avoided nodes. `all` leaves that risk out.
+    pub(crate) astray: f64,
 }
 
 impl<'a> Scheduler<'a> {
@@ -89,8 +91,13 @@ impl<'a> Scheduler<'a> {
         alternatives: Vec<Totals>,
     ) -> Contenders {
         let eligibility = placement.cluster.eligibility(&pod.pod.node_rules);
+        let repelling = placement.avoided.repelling(&pod.node_rules.tolerations).and(feasible);
+        let mut aversion = eligibility.aversion.clone().within(feasible);
+        if !repelling.is_empty() {
+            aversion = aversion.raised(repelling.clone(), 1);
+        }
         let raws = [
-            (Plugin::Taints, eligibility.aversion.clone().within(feasible)),
+            (Plugin::Taints, aversion),
             (Plugin::NodeAffinity, eligibility.preference.clone().within(feasible)),
             (Plugin::Spread, self.spread_scores(placement, pod, world, feasible)),
             (Plugin::PodAffinity, self.affinity_scores(placement, pod, world, feasible)),
@@ -98,6 +105,8 @@ impl<'a> Scheduler<'a> {
         let scores: Vec<_> = raws.into_iter().filter_map(|(plugin, raws)| Score::new(plugin, raws)).collect();
         let images = self.images.scores(placement.cluster, pod).within(feasible);
         let samples = self.orders.samples(feasible);
+        let open = repelling.clone().inverted().and(feasible);
+        let steered_samples = samples.as_ref().filter(|_| !repelling.is_empty() && !open.is_empty());
         let (mut first, mut all) = (None, placement.cluster.no_nodes());
         for mut totals in alternatives {
             for (points, nodes) in images.iter() {
@@ -113,10 +122,19 @@ impl<'a> Scheduler<'a> {
             let top = totals.top();
             first = first.or(totals.first_with(top));
             let bar = samples.as_ref().map_or(top, |samples| allow_for_sampling(samples, &scores, &mut totals));
-            all.add(&totals.reaching(bar));
+            let mut reaching = totals.reaching(bar);
+            if let Some(samples) = steered_samples
+                && reaching.overlaps(&repelling)
+            {
+                // An avoided node must beat the best of a sample that holds any other node.
+                let beaten = totals.reaching(samples.least_best(&totals, &open)).inverted();
+                reaching.remove(&beaten.and(&repelling));
+            }
+            all.add(&reaching);
         }
         let first = first.unwrap_or_default();
-        Contenders { first, all: all.with([first]), feasible: feasible.len() }
+        let astray = steered_samples.map_or(0.0, |samples| self.orders.share_without(samples, &open));
+        Contenders { first, all: all.with([first]), feasible: feasible.len(), astray }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{cell::OnceCell, rc::Rc};
 
 use foldhash::HashMap;
-use reseat_proto::v1::SpreadConstraint;
+use reseat_proto::{marks::TEMPLATE_HASH, v1::SpreadConstraint};
 
 use super::{FilterResults, Scheduler, Set, World};
 use crate::cluster::{
@@ -123,7 +123,9 @@ impl<'a> Scheduler<'a> {
             min_domains: constraint.min_domains.try_into().unwrap_or(0),
             counts: pods.map_or_else(
                 || NodeValues::flat(&topology.labelled),
-                |pods| self.density_on(placement, pods, world.spread_roles(), key, &counted),
+                |pods| {
+                    self.density_on(placement, pods, world.spread_roles(matcher.names(TEMPLATE_HASH)), key, &counted)
+                },
             ),
             topology,
             counted,
@@ -145,7 +147,7 @@ impl<'a> Scheduler<'a> {
             min_domains: 0,
             topology: cluster.topology(key),
             counted: counted.clone(),
-            counts: self.density_on(placement, pods, world.spread_roles(), key, counted),
+            counts: self.density_on(placement, pods, world.spread_roles(true), key, counted),
             counts_itself: true,
             extremes: OnceCell::new(),
         });

@@ -158,7 +158,7 @@ impl decider_server::Decider for Server {
 
 fn convert(request: v1::PlanRequest) -> Result<(Snapshot, Policy, Time, Context), Status> {
     use v1::plan_request::Cluster;
-    let v1::PlanRequest { policy, cluster, now, history, carry, proposed, detailed, brief } = request;
+    let v1::PlanRequest { policy, cluster, now, history, carry, proposed, detailed, brief, abilities } = request;
     let policy = Policy::parse(&policy).map_err(|error| invalid("policy", error))?;
     let now = now.ok_or_else(|| invalid("now", "is required, since a decider has no clock"))?;
     proposed.iter().try_for_each(v1::Proposal::check)?;
@@ -177,7 +177,14 @@ fn convert(request: v1::PlanRequest) -> Result<(Snapshot, Policy, Time, Context)
         snapshot,
         policy,
         now.into(),
-        Context { history: history.unwrap_or_default(), carry, proposed, detailed, brief },
+        Context {
+            history: history.unwrap_or_default(),
+            carry,
+            proposed,
+            detailed,
+            brief,
+            abilities: abilities.unwrap_or_default(),
+        },
     ))
 }
 

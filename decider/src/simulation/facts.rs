@@ -2,7 +2,7 @@
 
 use reseat_proto::{
     Time,
-    v1::{Claim, Controller, Kind, Labels, Node},
+    v1::{Budget, Claim, Controller, Kind, Labels, Node, Service},
 };
 
 use super::Simulation;
@@ -43,6 +43,20 @@ impl Facts for Surroundings<'_, '_> {
         self.simulation.budgets.of(self.pod).is_some()
     }
 
+    fn budget(&self) -> Option<&Budget> {
+        self.simulation.budgets.of(self.pod)
+    }
+
+    fn services(&self) -> Option<Vec<&Service>> {
+        let cluster = self.simulation.cluster;
+        let are_known = !cluster.snapshot.withheld_kinds.contains(&Kind::Service);
+        are_known.then(|| cluster.services.starting_with(&self.pod.namespace, ""))
+    }
+
+    fn can_replace_first(&self) -> bool {
+        self.simulation.can_replace_first
+    }
+
     fn pods_of_owner(&self, uid: &str) -> usize {
         self.simulation.pods_of_owner(uid)
     }
@@ -68,7 +82,7 @@ impl Facts for Surroundings<'_, '_> {
     }
 
     fn cooldown(&self, workload: &str, strategy: &str) -> Option<Time> {
-        self.simulation.past.cooldowns.get(&(workload, strategy)).copied()
+        self.simulation.cooldown(workload, strategy)
     }
 
     fn controller(&self, kind: Kind, name: &str) -> Option<&Controller> {

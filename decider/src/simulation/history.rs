@@ -17,7 +17,7 @@ pub(super) struct Past<'a> {
     pub(super) history: &'a History,
     /// By UID: the evictions that are in flight, or whose replacement is not Ready yet.
     pub(super) open: HashMap<&'a str, &'a Charge>,
-    /// The pods of those that are still there, and pods that someone else is evacuating.
+    /// The pods of those that are still there, detached pods, and pods that someone else is evacuating.
     pub(super) departing: Vec<PodView<'a>>,
     pub(super) backing_off: HashSet<&'a str>,
     /// By workload and strategy.
@@ -32,7 +32,7 @@ impl<'a> Past<'a> {
         let is_departing = |pod: &PodView<'_>| {
             // The caller has given up on an evacuation that is backing off, which frees its slot.
             let is_evacuating = pod.is_evacuating() && !history.ignore_background && !backing_off.contains(&*pod.uid);
-            is_evacuating || open.contains_key(&*pod.uid)
+            is_evacuating || pod.is_detached() || open.contains_key(&*pod.uid)
         };
         let departing = cluster.pods.iter().copied().filter(is_departing).collect();
         let mut cooldowns = HashMap::<_, Time>::default();
@@ -50,6 +50,7 @@ impl<'a> Past<'a> {
             charge.is_some_and(|charge| !charge.background && charge.replacement.is_empty())
                 && pod.at.is_some()
                 && !pod.terminal
+                && !pod.is_detached()
                 && pod.controller().is_some()
         })
     }
@@ -59,6 +60,20 @@ impl<'a> Simulation<'a> {
     /// The pods whose eviction was under way before this plan.
     pub(crate) fn departing(&self) -> &[PodView<'a>] {
         &self.past.departing
+    }
+
+    /// The earlier evictions whose replacement has no node yet.
+    pub(crate) fn unlanded(&self) -> Vec<&'a Charge> {
+        let unbound = self.cluster.pods.iter().filter(|pod| pod.node.is_empty());
+        let unbound: HashSet<&str> = unbound.map(|pod| &*pod.pod.uid).collect();
+        let is_unlanded =
+            |charge: &&Charge| charge.replacement.is_empty() || unbound.contains(charge.replacement.as_str());
+        self.past.open.values().copied().filter(is_unlanded).collect()
+    }
+
+    /// Until when a strategy must stay off a workload or a node.
+    pub(crate) fn cooldown(&self, subject: &str, strategy: &str) -> Option<Time> {
+        self.past.cooldowns.get(&(subject, strategy)).copied()
     }
 
     /// These changes are no steps, since nothing takes them back.

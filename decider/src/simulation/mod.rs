@@ -16,15 +16,16 @@ use std::rc::Rc;
 
 use reseat_proto::{
     Time,
-    v1::{Charge, History},
+    v1::{Charge, TaintPurpose},
 };
 
 use self::{history::Past, queue::Waiting, ties::Ties, workloads::Workloads};
 pub(crate) use self::{queue::scoring_for, ties::Tie};
 use crate::{
     cluster::{Cluster, NodeId, NodeSet, Placement, PodId, PodView, Role},
+    context::Context,
     gates::{Budgets, Gate, Tally},
-    policy::Policy,
+    policy::{Policy, Profile},
     scheduler::{Prediction, Scheduler, Scoring, World},
 };
 
@@ -35,10 +36,16 @@ enum Step {
     Leave(PodId),
     /// A pod that is leaving has finished terminating.
     Vanish(PodId),
+    /// A pod that is leaving runs on until its replacement is Ready.
+    Detach(PodId),
+    /// That replacement is placed, so the pod may be gone by the time of any later one.
+    Depart(PodId),
+    /// The node gets reseat's taint, or loses it.
+    Taint { node: NodeId, from: Option<TaintPurpose>, to: Option<TaintPurpose> },
     /// Its workload has one pod fewer.
     Deplete(PodId),
     /// Its eviction counts against the limits and its budget.
-    Charge { pod: PodId, paced: bool, background: bool },
+    Charge { pod: PodId, paced: bool, background: bool, replace_first: bool },
     /// Its replacement, or an unscheduled pod itself, gets a node.
     Arrive(PodId, NodeId, Role),
     /// That node is not certain.
@@ -57,6 +64,7 @@ pub(crate) struct Simulation<'a> {
     cluster: &'a Cluster<'a>,
     now: Time,
     past: Past<'a>,
+    can_replace_first: bool,
     unready_nodes: usize,
     steps: Vec<Step>,
 
@@ -74,12 +82,13 @@ pub(crate) struct Simulation<'a> {
 }
 
 impl<'a> Simulation<'a> {
-    /// The cluster with the evictions in `history` made.
-    pub(crate) fn new(cluster: &'a Cluster<'a>, policy: &Policy, history: &'a History, now: Time) -> Self {
+    /// The cluster with the evictions in the context's history made.
+    pub(crate) fn new(cluster: &'a Cluster<'a>, policy: &Policy, context: &'a Context, now: Time) -> Self {
         let mut simulation = Self {
             cluster,
             now,
-            past: Past::new(cluster, history),
+            past: Past::new(cluster, &context.history),
+            can_replace_first: context.abilities.replaces_first,
             unready_nodes: cluster.nodes.iter().filter(|node| node.unready).count(),
             steps: Vec::new(),
             placement: Placement::new(cluster),
@@ -88,7 +97,7 @@ impl<'a> Simulation<'a> {
             workloads: Workloads::default(),
             pending: 0,
             waiting: Vec::new(),
-            ties: policy.profiles.iter().any(|profile| profile.additions.requires_landing()).then(Ties::default),
+            ties: policy.profiles.iter().any(Profile::predicts).then(Ties::default),
             scheduler: None,
         };
         simulation.replay_history();
@@ -130,13 +139,27 @@ impl<'a> Simulation<'a> {
         self.take(Step::Vanish(pod.id));
     }
 
+    /// Runs `place` while a pod that is leaving still runs, detached from its ReplicaSet.
+    pub(crate) fn while_detached<T>(&mut self, pod: PodView<'a>, place: impl FnOnce(&mut Self) -> T) -> T {
+        self.take(Step::Detach(pod.id));
+        let outcome = place(self);
+        self.take(Step::Depart(pod.id));
+        outcome
+    }
+
+    /// Sets reseat's taint on a node, or with `None`, lifts it.
+    pub(crate) fn taint(&mut self, node: NodeId, to: Option<TaintPurpose>) {
+        self.take(Step::Taint { node, from: self.placement.avoided.purpose(node), to });
+    }
+
     pub(crate) fn deplete(&mut self, pod: PodView<'a>) {
         self.take(Step::Deplete(pod.id));
     }
 
     pub(crate) fn charge(&mut self, pod: PodView<'a>, charge: &Charge) {
         self.deplete(pod);
-        self.take(Step::Charge { pod: pod.id, paced: charge.paced, background: charge.background });
+        let &Charge { paced, background, replace_first, .. } = charge;
+        self.take(Step::Charge { pod: pod.id, paced, background, replace_first });
     }
 
     /// The tie that a replacement with these candidates makes, if any, and whether it is safe beside the earlier ones.
@@ -189,9 +212,19 @@ impl<'a> Simulation<'a> {
         let (pods, forwards) = (&self.cluster.pods, by > 0);
         match step {
             Step::Leave(pod) => self.placement.set_evicted(pods[pod], forwards),
-            Step::Vanish(pod) => self.placement.set_vanished(pods[pod], forwards),
-            Step::Charge { pod, paced, background } => {
-                self.tally.change(&Charge { paced, background, ..Tally::charge_for(&pods[pod], self.now) }, forwards);
+            Step::Vanish(pod) => self.placement.set_departure(pods[pod], (!forwards).then_some(Role::Leaving)),
+            Step::Detach(pod) => {
+                self.placement.set_departure(pods[pod], Some(if forwards { Role::Detached } else { Role::Leaving }))
+            }
+            Step::Depart(pod) => {
+                self.placement.set_departure(pods[pod], Some(if forwards { Role::Leaving } else { Role::Detached }))
+            }
+            Step::Taint { node, from, to } => self.placement.avoided.set(node, if forwards { to } else { from }),
+            Step::Charge { pod, paced, background, replace_first } => {
+                self.tally.change(
+                    &Charge { paced, background, replace_first, ..Tally::charge_for(&pods[pod], self.now) },
+                    forwards,
+                );
                 self.budgets.spend(pods[pod], by);
             }
             Step::Deplete(pod) => self.workloads.evict(pods[pod], by),

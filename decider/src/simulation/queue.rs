@@ -7,7 +7,8 @@ use foldhash::HashMap;
 
 use super::{Simulation, Step, is_prompt};
 use crate::{
-    cluster::{NodeSet, PodView, Role},
+    cluster::{NodeId, NodeSet, PodView, Role},
+    gates::is_daemon,
     observer::Observer,
     policy::additions::{self, Landing},
     scheduler::{ClaimState, Scoring, World, claim_state},
@@ -71,6 +72,21 @@ impl<'a> Simulation<'a> {
         for at in 0..self.waiting.len() {
             self.retry(at);
         }
+    }
+
+    /// The unscheduled pods that fitted no node as the plan began, in the scheduler's order.
+    pub(crate) fn refused(&self) -> Vec<PodView<'a>> {
+        let mut pods: Vec<_> = self.waiting.iter().flat_map(|waiting| &waiting.pods).copied().collect();
+        pods.retain(|pod| pod.node.is_empty());
+        pods.sort_by_key(|&pod| (Reverse(priority(pod)), pod.created, pod.id));
+        pods
+    }
+
+    /// Whether any of those has got this node since.
+    pub(crate) fn is_retried_on(&self, node: NodeId) -> bool {
+        let mut placed = self.waiting.iter().flat_map(|waiting| &waiting.pods[..waiting.placed]);
+        self.placement.arriving[node].pods > 0
+            && placed.any(|&pod| !is_daemon(&pod) && self.placement.arrival(pod) == Some(node))
     }
 
     /// Returns whether the pod fits a node.

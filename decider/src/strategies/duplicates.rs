@@ -39,7 +39,7 @@ impl FairShare {
             .filter(|pod| seen.insert(Arc::as_ptr(&pod.node_rules)))
             .map(|pod| cluster.eligibility(&pod.pod.node_rules).allowed());
         // Upstream counts nodes whatever their room, and cordoned ones too.
-        let targets = allowed.reduce(|all, more| all.or(&more))?.and(planner.nodes()).len();
+        let targets = allowed.reduce(|all, more| all.or(&more))?.and(&planner.destinations()).len();
         (targets > 1).then(|| Self(pods.len().div_ceil(targets)))
     }
 
@@ -132,6 +132,10 @@ impl Duplicates {
 }
 
 impl Arguments for Duplicates {
+    fn spreads_pods(&self) -> bool {
+        true
+    }
+
     fn selects(&self, pod: &Pod) -> bool {
         self.namespaces.allows_namespace_of(pod) && !shared::has_owner_of_kind(pod, &self.exclude_owner_kinds)
     }

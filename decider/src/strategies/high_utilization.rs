@@ -12,13 +12,13 @@ use serde::Deserialize;
 use super::{
     Strategy,
     shared::{
-        self,
+        self, occupies,
         utilization::{self, Headroom, NodeUsage, Percent, Scale, Thresholds},
     },
 };
 use crate::{
     cluster::{NodeId, NodeSet, Placement, PodView},
-    gates::{is_daemon, is_static, keep_if},
+    gates::keep_if,
     planner::{Offer, Planner, Want},
     policy::{Arguments, Place, Plugin, Point, Providers, selector::NameFilter},
 };
@@ -39,11 +39,6 @@ pub(super) struct HighUtilization {
 enum Mode {
     /// Evict only pods that request one of the resources in thresholds.
     OnlyThresholdingResources,
-}
-
-/// Whether the pod would keep its node from being removed.
-fn occupies(pod: &Pod) -> bool {
-    !is_daemon(pod) && !is_static(pod) && !pod.state.terminating && !pod.is_terminal()
 }
 
 fn is_empty(placement: &Placement<'_>, _: PodView<'_>, node: NodeId) -> Option<String> {
@@ -113,7 +108,7 @@ impl HighUtilization {
         let objection = |placement: &Placement<'_>, pod: PodView<'_>, node| {
             if draining.contains(node) { Some("which is being emptied".into()) } else { is_empty(placement, pod, node) }
         };
-        planner.carry_out(offers, Want::Elsewhere(&objection));
+        planner.carry_out(&offers, Want::Elsewhere(&objection));
         outcomes
     }
 
@@ -168,7 +163,8 @@ impl Strategy for HighUtilization {
             low: self.thresholds.0.values().copied().collect(),
             high: Vec::new(),
         };
-        let usages = planner.nodes().iter().filter(|&node| !cluster.doubtful.contains(node));
+        let usages =
+            planner.nodes().iter().filter(|&node| !cluster.doubtful.contains(node) && !planner.is_avoided(node));
         let usages = usages.map(|node| NodeUsage::requested(planner, node, &scale.resources));
         let (mut under, others): (Vec<_>, Vec<_>) = usages
             .partition(|usage| usage.is_within(&scale.low) && !(planner.requires_landing() && usage.lacks_all(&scale)));

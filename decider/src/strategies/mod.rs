@@ -5,11 +5,13 @@
 
 mod affinity_during_execution;
 mod anti_affinity;
+mod consolidate;
 mod duplicates;
 mod failed_pods;
 mod high_utilization;
 mod lifetime;
 mod low_utilization;
+mod make_room;
 mod memory_limit;
 mod node_affinity;
 mod node_taints;

@@ -48,7 +48,7 @@ impl NodeAffinity {
                 let weight = |node| weight(planner.placement(), pod, node);
                 let best = *bests.entry(Arc::as_ptr(&pod.node_rules)).or_insert_with(|| {
                     let preference = &planner.cluster().eligibility(&pod.pod.node_rules).preference;
-                    preference.among(planner.nodes()).next_back().unwrap_or(0)
+                    preference.among(&planner.destinations()).next_back().unwrap_or(0)
                 });
                 let own = Some(weight(pod.at?)).filter(|&own| own < best)?;
                 let offer = Offer::new(

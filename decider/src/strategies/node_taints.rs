@@ -40,6 +40,7 @@ impl NodeTaints {
             };
             (taint.effect == "NoSchedule" || self.include_prefer_no_schedule && taint.effect == "PreferNoSchedule")
                 && self.included_taints.as_ref().is_none_or(|names| names.iter().any(is_named))
+                && !taint.is_steering()
                 && !self.excluded_taints.iter().any(is_named)
                 && !tolerates(&pod.node_rules.tolerations, taint)
         });

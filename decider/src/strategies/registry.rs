@@ -31,6 +31,8 @@ static REGISTRY: &[Registered] = &[
     Registered::of::<super::affinity_during_execution::DuringExecution>(),
     Registered::of::<super::stuck_pods::StuckPods>(),
     Registered::of::<super::memory_limit::MemoryLimit>(),
+    Registered::of::<super::consolidate::Consolidate>(),
+    Registered::of::<super::make_room::MakeRoom>(),
 ];
 
 struct Registered {

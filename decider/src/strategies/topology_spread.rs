@@ -212,6 +212,10 @@ impl TopologySpread {
 }
 
 impl Arguments for TopologySpread {
+    fn spreads_pods(&self) -> bool {
+        self.constraints.contains(&Strictness::ScheduleAnyway)
+    }
+
     fn selects(&self, pod: &Pod) -> bool {
         self.namespaces.allows_namespace_of(pod) && self.label_selector.matches(&pod.labels)
     }

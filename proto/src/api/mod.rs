@@ -3,6 +3,7 @@
 #[cfg(feature = "grpc")]
 pub(crate) mod codec;
 pub(crate) mod json;
+pub mod marks;
 mod plan;
 pub(crate) mod pod;
 mod resources;

@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc};
 
 use crate::{
     Time,
+    marks::TEMPLATE_HASH,
     v1::{Condition, Label, Labels, NodeRules, Owner, Phase, PodRef, PodState, Resources, Template},
 };
 
@@ -90,8 +91,13 @@ impl Pod {
         let Some(owner) = self.controller() else {
             return Workload { namespace, kind: "Pod", name: &self.name, uid: &self.uid };
         };
+        if self.is_detached()
+            && let Some(deployment) = self.template.owners.iter().find(|owner| owner.kind == "Deployment")
+        {
+            return Workload { namespace, kind: "Deployment", name: &deployment.name, uid: "" };
+        }
         // These controllers name a ReplicaSet after themselves and the hash of its template.
-        for (kind, label) in [("Rollout", "rollouts-pod-template-hash"), ("Deployment", "pod-template-hash")] {
+        for (kind, label) in [("Rollout", "rollouts-pod-template-hash"), ("Deployment", TEMPLATE_HASH)] {
             if owner.kind == "ReplicaSet"
                 && let Some(hash) = self.labels.get(label)
                 && let Some(name) = owner.name.strip_suffix(hash).and_then(|rest| rest.strip_suffix('-'))
@@ -157,7 +163,7 @@ impl Labels {
     }
 }
 
-fn find<'a>(labels: &'a [Label], key: &str) -> Option<&'a str> {
+pub(super) fn find<'a>(labels: &'a [Label], key: &str) -> Option<&'a str> {
     labels.iter().find(|label| label.key == key).map(|label| label.value.as_str())
 }
 

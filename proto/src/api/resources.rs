@@ -16,6 +16,12 @@ impl Resources {
         }
     }
 
+    /// The GPUs of all makes.
+    pub fn gpus(&self) -> i64 {
+        let is_gpu = |name: &str| name.ends_with("/gpu") || matches!(name, "gpu.intel.com/i915" | "gpu.intel.com/xe");
+        self.others.iter().filter(|amount| is_gpu(&amount.name)).fold(0, |sum, amount| sum.saturating_add(amount.value))
+    }
+
     pub(crate) fn slot(&mut self, name: &str) -> &mut i64 {
         match name {
             "cpu" => &mut self.cpu_millis,

@@ -111,6 +111,7 @@ kinds! {
     StatefulSet "StatefulSet": stateful_sets of v1::Controller;
     Job "Job": jobs of v1::Controller;
     StorageClass "StorageClass": storage_classes of v1::StorageClass;
+    Service "Service": services of v1::Service;
 }
 
 macro_rules! named {
@@ -138,7 +139,7 @@ macro_rules! named {
 }
 
 named! {
-    namespaced: Pod, v1::Budget, v1::Claim, v1::PodMetrics, v1::EvictionEvent, v1::Controller;
+    namespaced: Pod, v1::Budget, v1::Claim, v1::PodMetrics, v1::EvictionEvent, v1::Controller, v1::Service;
     cluster_scoped: v1::Node, v1::Namespace, v1::PriorityClass, v1::Volume, v1::CsiNode, v1::Attachment,
         v1::NodeMetrics, v1::StorageClass;
 }
@@ -164,6 +165,7 @@ impl Kind {
             Self::Deployment => ("apps", "v1", "deployments"),
             Self::StatefulSet => ("apps", "v1", "statefulsets"),
             Self::Job => ("batch", "v1", "jobs"),
+            Self::Service => ("", "v1", "services"),
             Self::StorageClass => ("storage.k8s.io", "v1", "storageclasses"),
         }
     }
@@ -186,6 +188,11 @@ impl v1::Node {
     /// Its labels.
     pub fn labels(&self) -> &v1::Labels {
         self.labels.as_ref().unwrap_or(v1::Labels::NONE)
+    }
+
+    /// The value of one of the annotations that snapshots keep.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        super::pod::find(&self.annotations, key)
     }
 
     /// What pods may request of it in all.

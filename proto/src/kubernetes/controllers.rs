@@ -2,7 +2,7 @@
 //! back, and at what size.
 
 use super::{
-    fields::{List, Or, Outline, Stamp, Text, shapes},
+    fields::{IntOrText, List, Or, Outline, Stamp, Text, shapes},
     pod, requests,
 };
 use crate::v1::{Container, Controller};
@@ -16,6 +16,9 @@ shapes! {
     pub(super) struct Spec {
         replicas: Option<i32>,
         template: Or<PodTemplate<'a>>,
+        strategy: Or<Strategy<'a>>,
+        paused: Or<bool>,
+        min_ready_seconds: Or<i32>,
         pod_management_policy: Text<'a>,
         ordinals: Or<Ordinals<'a>>,
         parallelism: Option<i32>,
@@ -28,6 +31,15 @@ shapes! {
     pub(super) struct PodTemplate {
         spec: Or<pod::Spec<'a>>,
     }
+    pub(super) struct Strategy {
+        r#type: Text<'a>,
+        rolling_update: Or<RollingUpdate<'a>>,
+    }
+
+    pub(super) struct RollingUpdate {
+        max_surge: Option<IntOrText<'a>>,
+    }
+
     pub(super) struct Ordinals {
         start: Or<i32>,
     }
@@ -41,6 +53,7 @@ shapes! {
     pub(super) struct Status {
         observed_generation: Or<i64>,
         replicas: Or<i32>,
+        updated_replicas: Or<i32>,
         conditions: List<Condition<'a>>,
         start_time: Stamp,
         active: Or<i32>,
@@ -63,7 +76,19 @@ impl<'a> Status<'a> {
 }
 
 pub(super) fn deployment(whole: Whole<'_>) -> Controller {
-    common(&whole)
+    let Outline { metadata, spec, status } = &whole;
+    let no_surge = if &*spec.strategy.r#type == "Recreate" {
+        "has the strategy Recreate"
+    } else if spec.strategy.rolling_update.max_surge.as_ref().is_some_and(IntOrText::is_zero) {
+        "has a maxSurge of 0"
+    } else if *spec.paused {
+        "is paused"
+    } else if *status.observed_generation < *metadata.generation || *status.updated_replicas < *status.replicas {
+        "is in mid-rollout"
+    } else {
+        ""
+    };
+    Controller { no_surge: no_surge.into(), min_ready_seconds: *spec.min_ready_seconds, ..common(&whole) }
 }
 
 pub(super) fn replica_set(whole: Whole<'_>) -> Controller {

@@ -166,12 +166,18 @@ impl Quantities {
     }
 }
 
-/// A quantity's text. Manifests write small ones as bare numbers.
-struct Quantity<'a>(Text<'a>);
+/// The text of a value that may be written as a bare number, such as a quantity, or a count beside `25%`.
+pub(super) struct IntOrText<'a>(pub(super) Text<'a>);
 
-impl<'de> Deserialize<'de> for Quantity<'de> {
+impl<'de: 'a, 'a> Deserialize<'de> for IntOrText<'a> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         input.deserialize_any(TextVisitor { numbers: true }).map(Self)
+    }
+}
+
+impl IntOrText<'_> {
+    pub(super) fn is_zero(&self) -> bool {
+        matches!(&*self.0, "0" | "0%")
     }
 }
 
@@ -189,7 +195,7 @@ impl<'de> Visitor<'de> for Quantities {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((name, Quantity(text))) = map.next_entry::<Text<'_>, _>()? {
+        while let Some((name, IntOrText(text))) = map.next_entry::<Text<'_>, _>()? {
             self.set(&name, &text).map_err(A::Error::custom)?;
         }
         Ok(self)

@@ -6,13 +6,18 @@ use serde::de::IgnoredAny;
 
 use super::{
     Source, controllers,
-    fields::{Condition, List, Meta, Or, Outline, Quantities, Stamp, Text, shapes},
+    fields::{Condition, IntOrText, List, Meta, Or, Outline, Pairs, Quantities, Stamp, Text, shapes},
     storage,
 };
 use crate::{
     Object, Time,
+    marks::TEMPLATE_HASH,
     v1::{self, Kind},
 };
+
+/// A node's annotations with these prefixes bear on emptying it. All others are dropped unread.
+const NODE_ANNOTATIONS: [&str; 3] =
+    ["reseat.io/", "cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
 
 shapes! {
     struct NodeSpec {
@@ -34,6 +39,8 @@ shapes! {
     struct BudgetSpec {
         selector: Option<v1::LabelSelector>,
         unhealthy_pod_eviction_policy: Text<'a>,
+        min_available: Option<IntOrText<'a>>,
+        max_unavailable: Option<IntOrText<'a>>,
     }
 
     struct BudgetStatus {
@@ -41,6 +48,11 @@ shapes! {
         disruptions_allowed: Or<i32>,
         current_healthy: Or<i32>,
         desired_healthy: Or<i32>,
+        expected_pods: Or<i32>,
+    }
+
+    struct ServiceSpec {
+        selector: Or<Pairs<'a>>,
     }
 
     struct PriorityClass {
@@ -92,6 +104,7 @@ pub(super) fn convert(kind: Kind, source: &mut Source<'_>) -> serde_json::Result
         Kind::Deployment => Object::Deployment(Arc::new(controllers::deployment(source.read()?))),
         Kind::StatefulSet => Object::StatefulSet(Arc::new(controllers::stateful_set(source.read()?))),
         Kind::Job => Object::Job(Arc::new(controllers::job(source.read()?))),
+        Kind::Service => Object::Service(Arc::new(service(source.read()?))),
         Kind::PodMetrics => Object::PodMetrics(Arc::new(pod_metrics(source.read()?))),
         Kind::Event => return Ok(event(source.read()?).map(|event| Object::Event(Arc::new(event)))),
         Kind::Namespace => {
@@ -126,6 +139,7 @@ fn node(
     images.shrink_to_fit();
     v1::Node {
         images,
+        annotations: metadata.annotations.labels(|key| NODE_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix))),
         name: metadata.name.owned(),
         labels: Some(metadata.labels()),
         taints: spec.taints.0,
@@ -147,6 +161,19 @@ fn budget(Outline { metadata, spec: Or(spec), status }: Outline<'_, BudgetSpec<'
         desired_healthy: *status.desired_healthy,
         always_allow_unhealthy: &*spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
         outdated: *status.observed_generation < *metadata.generation,
+        forbids: spec.max_unavailable.is_some_and(|most| most.is_zero())
+            || spec.min_available.as_ref().is_some_and(|least| &*least.0 == "100%"),
+        counts_pods: spec.min_available.is_some_and(|least| !least.0.ends_with('%')),
+        expected_pods: *status.expected_pods,
+    }
+}
+
+fn service(Outline { metadata, spec, .. }: Outline<'_, ServiceSpec<'_>, IgnoredAny>) -> v1::Service {
+    let names_hash = spec.selector.0.0.iter().any(|(key, _)| &**key == TEMPLATE_HASH);
+    v1::Service {
+        namespace: metadata.namespace().into(),
+        name: metadata.name.owned(),
+        selector: spec.selector.labels(|_| names_hash),
     }
 }
 

@@ -3,7 +3,7 @@
 use reseat_decider::{Facts, Replicas, covers};
 use reseat_proto::{
     Object, Pod, Time,
-    v1::{Claim, Controller, Kind, Labels, Node},
+    v1::{Budget, Claim, Controller, Kind, Labels, Node, Service},
 };
 
 use super::{Cache, PodCounts, as_budget, as_controller, as_pod};
@@ -70,8 +70,23 @@ impl Facts for Current<'_> {
     }
 
     fn has_budget(&self) -> bool {
+        self.budget().is_some()
+    }
+
+    fn budget(&self) -> Option<&Budget> {
         let budgets = self.cache.within(Kind::PodDisruptionBudget, &self.pod.namespace);
-        budgets.filter_map(as_budget).any(|budget| covers(budget, self.pod))
+        budgets.filter_map(as_budget).find(|budget| covers(budget, self.pod))
+    }
+
+    fn services(&self) -> Option<Vec<&Service>> {
+        let objects = self.cache.within(Kind::Service, &self.pod.namespace);
+        let services =
+            objects.filter_map(|object| if let Object::Service(service) = object { Some(&**service) } else { None });
+        self.cache.holds(Kind::Service).then(|| services.collect())
+    }
+
+    fn can_replace_first(&self) -> bool {
+        true
     }
 
     fn pods_of_owner(&self, uid: &str) -> usize {
@@ -101,7 +116,7 @@ impl Facts for Current<'_> {
 
     fn is_in_flight(&self) -> bool {
         let is_evacuating = self.evicts_in_background() && self.pod.is_evacuating();
-        is_evacuating || !self.is_reserved && self.ledger.of_pod(&self.pod.uid).is_some()
+        is_evacuating || self.pod.is_detached() || !self.is_reserved && self.ledger.of_pod(&self.pod.uid).is_some()
     }
 
     fn is_backing_off(&self) -> bool {
@@ -121,8 +136,7 @@ impl Facts for Current<'_> {
     }
 
     fn replica_sets(&self, prefix: &str) -> Vec<&Controller> {
-        let Some(view) = self.cache.views.get(&Kind::ReplicaSet) else { return Vec::new() };
-        view.table.starting_with(&self.pod.namespace, prefix).filter_map(as_controller).collect()
+        self.cache.starting_with(Kind::ReplicaSet, &self.pod.namespace, prefix).filter_map(as_controller).collect()
     }
 
     fn is_available(&self, name: &str) -> bool {

@@ -196,6 +196,20 @@ impl Cache {
         self.views.get(&kind).into_iter().flat_map(move |view| view.table.within(namespace))
     }
 
+    pub(super) fn starting_with<'c>(
+        &'c self,
+        kind: Kind,
+        namespace: &str,
+        prefix: &str,
+    ) -> impl Iterator<Item = &'c Object> {
+        self.views.get(&kind).into_iter().flat_map(move |view| view.table.starting_with(namespace, prefix))
+    }
+
+    /// Whether the kind is watched, and the cluster does not withhold it.
+    pub(super) fn holds(&self, kind: Kind) -> bool {
+        self.views.get(&kind).is_some_and(|view| !view.is_withheld())
+    }
+
     /// Whether every needed watch is current.
     pub(super) fn is_live(&self) -> bool {
         self.views.values().all(|view| matches!(view.health, Health::Live) || view.is_withheld())
@@ -268,7 +282,7 @@ pub(super) fn as_budget(object: &Object) -> Option<&Budget> {
     if let Object::PodDisruptionBudget(budget) = object { Some(budget) } else { None }
 }
 
-fn as_controller(object: &Object) -> Option<&Controller> {
+pub(super) fn as_controller(object: &Object) -> Option<&Controller> {
     match object {
         Object::ReplicaSet(one) | Object::Deployment(one) | Object::StatefulSet(one) | Object::Job(one) => Some(one),
         _ => None,

@@ -3,6 +3,7 @@
 //! ```text
 //! Queued ─▶ Sending ─┬─▶ Evicted
 //!                    ├─▶ Unknown ─▶ Evicted, Confirmed, or refunded
+//!                    ├─▶ Detached ─▶ Evicted, or Ended if it is undone
 //!                    └─▶ Assumed ─▶ Confirmed ─▶ Ended, or Overdue ─▶ Ended
 //! ```
 //!
@@ -30,6 +31,7 @@ pub(crate) enum ObservedState {
     /// It is no longer `request-evict-only`.
     Withdrawn,
     Evacuating,
+    Detached,
     Terminating,
     Gone,
 }
@@ -42,6 +44,7 @@ impl ObservedState {
             Some(pod) if background && pod.is_terminal() => Self::Gone,
             Some(pod) if background && pod.is_evacuating() => Self::Evacuating,
             Some(pod) if pod.state.terminating => Self::Terminating,
+            Some(pod) if pod.is_detached() => Self::Detached,
             Some(pod) if background && !pod.is_request_evict_only() => Self::Withdrawn,
             Some(_) => Self::Untouched,
         }
@@ -57,6 +60,8 @@ pub(crate) enum Stage {
     Unknown,
     Assumed,
     Confirmed,
+    /// It has left its ReplicaSet, and is evicted once its replacement is Ready.
+    Detached,
     /// Still annotated, but no longer holding a slot.
     Overdue,
     Evicted,
@@ -67,7 +72,7 @@ pub(crate) enum Stage {
 
 impl Stage {
     pub(crate) fn is_in_flight(self) -> bool {
-        matches!(self, Self::Queued | Self::Sending | Self::Unknown | Self::Assumed | Self::Confirmed)
+        matches!(self, Self::Queued | Self::Sending | Self::Unknown | Self::Assumed | Self::Confirmed | Self::Detached)
     }
 }
 
@@ -79,7 +84,7 @@ pub(crate) struct Entry {
     pub(crate) node: String,
     pub(crate) workload: String,
     pub(crate) profile: String,
-    /// Empty for a background eviction that someone else started.
+    /// Empty for a background eviction, or a detached pod, that someone else has started on.
     pub(crate) strategy: String,
     pub(crate) stage: Stage,
     /// When it was reserved. With the UID, this identifies it.
@@ -88,10 +93,12 @@ pub(crate) struct Entry {
     pub(crate) at: Time,
     pub(crate) background: bool,
     pub(crate) paced: bool,
+    pub(crate) replace_first: bool,
     pub(crate) watched: Option<Move>,
     pub(crate) this_interval: bool,
     pub(crate) observed: ObservedState,
     pub(crate) was_evacuating: bool,
+    pub(crate) was_detached: bool,
     /// When this process saw the pod go.
     pub(crate) gone_at: Option<Time>,
 }
@@ -99,7 +106,7 @@ pub(crate) struct Entry {
 impl Entry {
     pub(crate) fn new(pod: &Pod, charge: Charge) -> Self {
         let at = Time::from_millis(charge.at);
-        let Charge { uid, namespace, node, workload, background, paced, this_interval, .. } = charge;
+        let Charge { uid, namespace, node, workload, background, paced, replace_first, this_interval, .. } = charge;
         Self {
             uid,
             namespace,
@@ -111,6 +118,7 @@ impl Entry {
             at,
             background,
             paced,
+            replace_first,
             this_interval,
             ..Self::default()
         }
@@ -143,6 +151,7 @@ impl Entry {
             Stage::Unknown => "unknown",
             Stage::Assumed => "assumed",
             Stage::Confirmed => "confirmed",
+            Stage::Detached => "detached",
             Stage::Queued | Stage::Overdue | Stage::Evicted | Stage::Ended => return None,
         };
         Some(InFlight { pod: Some(self.pod()), state: state.into(), since: Some(self.at.into()) })
@@ -197,6 +206,7 @@ impl Entry {
             this_interval: self.this_interval,
             background: self.background,
             paced: self.paced,
+            replace_first: self.replace_first,
             replacement: self.replacement().unwrap_or_default().into(),
             awaited: self.is_awaited(),
         }
@@ -206,7 +216,12 @@ impl Entry {
     pub(super) fn see(&mut self, observed: ObservedState) -> Option<Fate> {
         self.observed = observed;
         self.was_evacuating |= observed == ObservedState::Evacuating;
+        self.was_detached |= observed == ObservedState::Detached;
         let (stage, fate) = match (self.stage, observed) {
+            (Stage::Unknown, ObservedState::Detached) => (Stage::Detached, Fate::Detached),
+            (Stage::Detached, ObservedState::Terminating | ObservedState::Gone) => (Stage::Evicted, Fate::Evicted),
+            // The answer to the patch may come before the watch shows it.
+            (Stage::Detached, ObservedState::Untouched) if self.was_detached => (Stage::Ended, Fate::Undone),
             (Stage::Unknown | Stage::Assumed, _) if self.was_evacuating => (Stage::Confirmed, Fate::Confirmed),
             (Stage::Unknown, ObservedState::Terminating | ObservedState::Gone) => (Stage::Evicted, Fate::Evicted),
             (Stage::Assumed | Stage::Confirmed, ObservedState::Gone) => (Stage::Evicted, Fate::Completed),

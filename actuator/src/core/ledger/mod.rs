@@ -32,7 +32,7 @@ use self::{cooldowns::Cooldowns, index::Index};
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(30);
 
 /// Unique within one ledger, and in order of reservation.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct EntryId(u64);
 
 /// Something that has become of an eviction, other than its answer.
@@ -82,6 +82,10 @@ impl Ledger {
         self.get(*self.open.by_pod.get(uid)?)
     }
 
+    pub(crate) fn id_of_pod(&self, uid: &str) -> Option<EntryId> {
+        self.open.by_pod.get(uid).copied()
+    }
+
     /// A workload's evictions that have not ended.
     pub(crate) fn departures(&self, workload: &str) -> impl Iterator<Item = &Entry> + use<'_> {
         self.open.by_workload.get(workload).into_iter().flatten().map(|id| &*self.entries[id])
@@ -94,6 +98,12 @@ impl Ledger {
     /// Until when a strategy must stay off a workload.
     pub(crate) fn cooldown(&self, workload: &str, strategy: &str) -> Option<Time> {
         self.cooldowns.until(workload, strategy)
+    }
+
+    /// Keeps a strategy off a workload or a node. Without a time, that lasts until the next interval.
+    pub(crate) fn start_cooldown(&mut self, subject: String, strategy: String, until: Option<Time>) {
+        self.cooldowns.start(subject, strategy, until);
+        self.revision += 1;
     }
 
     pub(crate) fn evicts_in_background(&self) -> bool {
@@ -144,7 +154,7 @@ impl Ledger {
         let was_ready = entry.watched.as_ref().is_some_and(|watched| watched.ready);
         let mut next = change(entry).or_else(|| entry.see(entry.observed));
         while let Some(fate) = next {
-            if matches!(fate, Fate::Cancelled | Fate::Expired | Fate::Overdue) {
+            if matches!(fate, Fate::Cancelled | Fate::Expired | Fate::Overdue | Fate::Undone) {
                 self.back_offs.wait(&entry.uid, None);
             } else if fate == Fate::Completed && entry.strategy.is_empty() {
                 entry.stage = Stage::Ended;
@@ -153,7 +163,7 @@ impl Ledger {
             next = entry.see(entry.observed);
         }
 
-        if entry.stage == Stage::Evicted {
+        if matches!(entry.stage, Stage::Evicted | Stage::Detached) {
             let owed_since = entry.owed_since();
             if let Some(watched) = &mut entry.watched
                 && let Some(landed) = watched.verdict(&entry.node, owed_since, now)
@@ -171,7 +181,7 @@ impl Ledger {
             if !was_ready && entry.watched.as_ref().is_some_and(|watched| watched.ready) {
                 self.events.push((id, Entry::clone(entry), MoveEvent::Replaced));
             }
-            if !entry.is_awaited() {
+            if entry.stage == Stage::Evicted && !entry.is_awaited() {
                 entry.stage = Stage::Ended;
             }
         }
@@ -196,7 +206,11 @@ impl Ledger {
         }
         self.update(id, now, |entry| {
             (entry.stage, entry.at) = (stage, now);
-            (stage == Stage::Assumed).then_some(Fate::Assumed)
+            match stage {
+                Stage::Assumed => Some(Fate::Assumed),
+                Stage::Detached => Some(Fate::Detached),
+                _ => None,
+            }
         });
     }
 
@@ -232,7 +246,7 @@ impl Ledger {
         }
     }
 
-    /// Takes in one pod as it is now, and adopts a background eviction that is not known yet.
+    /// Takes in one pod as it is now, and adopts a background eviction or a detached pod that is not known yet.
     pub(crate) fn see(&mut self, uid: &str, pod: Option<&Pod>, now: Time) {
         match self.open.by_pod.get(uid).map(|&id| (id, &self.entries[&id])) {
             Some((id, entry)) => {
@@ -245,22 +259,28 @@ impl Ledger {
                 }
             }
             None => {
-                if let Some(pod) = pod.filter(|pod| !self.ignores_background && pod.is_evacuating()) {
-                    let entry = Entry::new(pod, Tally::charge_for(pod, now));
-                    self.reserve(Entry {
-                        stage: Stage::Confirmed,
-                        this_interval: false,
-                        observed: ObservedState::Evacuating,
-                        ..entry
-                    });
-                }
+                let Some(pod) = pod else { return };
+                let (stage, observed) =
+                    match ObservedState::of(Some(pod), !self.ignores_background && pod.is_evacuating()) {
+                        observed @ ObservedState::Evacuating => (Stage::Confirmed, observed),
+                        observed @ ObservedState::Detached => (Stage::Detached, observed),
+                        _ => return,
+                    };
+                let entry = Entry::new(pod, Tally::charge_for(pod, now));
+                self.reserve(Entry {
+                    stage,
+                    this_interval: false,
+                    observed,
+                    was_detached: stage == Stage::Detached,
+                    ..entry
+                });
             }
         }
     }
 
     /// Follows `pod` if it replaces an evicted one, or if it `may_replace` one that has no replacement yet.
     fn pair(&mut self, pod: &Pod, may_replace: impl Fn(&Entry) -> bool, now: Time) {
-        if self.open.by_workload.is_empty() {
+        if self.open.by_workload.is_empty() || pod.is_detached() {
             return;
         }
         let Some(ids) = self.open.by_workload.get(&pod.workload().id()) else { return };
@@ -296,7 +316,7 @@ impl Ledger {
         let mut recent = Vec::new();
         for pod in pods {
             self.name_workload_of(pod);
-            if !unseen.is_empty() && unseen.remove(&*pod.uid) || pod.is_evacuating() {
+            if !unseen.is_empty() && unseen.remove(&*pod.uid) || pod.is_evacuating() || pod.is_detached() {
                 self.see(&pod.uid, Some(pod), now);
             }
             if let Some(created) = pod.created

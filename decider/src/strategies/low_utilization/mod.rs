@@ -108,6 +108,10 @@ impl Arguments for LowUtilization {
         self.evictable_namespaces.allows_namespace_of(pod)
     }
 
+    fn spreads_pods(&self) -> bool {
+        true
+    }
+
     fn needs(&self, needs: &mut Needs) {
         match &self.source {
             Source::Kubernetes => needs.kinds.extend([Kind::NodeMetrics, Kind::PodMetrics]),
@@ -127,8 +131,9 @@ impl Strategy for LowUtilization {
         let usages = self.measure(planner, &resources);
         let is_careful = planner.requires_landing();
         let scale = self.scale(resources, &usages, is_careful);
+        let destinations = planner.destinations().and(&cluster.uncordoned);
         let level = |usage: &NodeUsage| match (
-            usage.is_within(&scale.low) && cluster.uncordoned.contains(usage.node),
+            usage.is_within(&scale.low) && destinations.contains(usage.node),
             usage.is_within(&scale.high),
         ) {
             _ if is_careful && usage.lacks_all(&scale) => Level::Within,
@@ -146,6 +151,7 @@ impl Strategy for LowUtilization {
         };
         let mut over: Vec<_> = usages.iter().filter(|usage| level(usage) == Level::Over).cloned().collect();
         over.sort_by_key(|usage| std::cmp::Reverse(usage.raw_sum()));
+        planner.overused = cluster.no_nodes().with(over.iter().map(|usage| usage.node));
         let levels: Vec<_> = usages.iter().map(level).collect();
         let headroom = Headroom::new(cluster, under(), &scale);
         let mut by_node = vec![None; planner.cluster().nodes.len()];

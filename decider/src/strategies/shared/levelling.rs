@@ -101,7 +101,9 @@ pub(crate) fn level<'a>(
             held -= 1;
             levels.shift(domain, -1);
             // A replacement that is left to an autoscaler is counted nowhere.
-            landing.and_then(|node| topology.domain(node)).into_iter().for_each(|to| levels.shift(to, 1));
+            if let Some(to) = landing.and_then(|node| topology.domain(node)) {
+                levels.shift(to, 1);
+            }
         }
         if !by_node[&node].is_empty() {
             nodes.insert((Reverse(held), node));

@@ -8,7 +8,10 @@ use reseat_proto::{
     v1::{ContainerRole, ContainerState, Phase},
 };
 
-use crate::{cluster::PodView, gates::PREFER_NO_EVICTION};
+use crate::{
+    cluster::PodView,
+    gates::{PREFER_NO_EVICTION, is_daemon, is_static},
+};
 
 /// Upstream's order of eviction: by priority, unset first; then by QoS class; then those that
 /// prefer to stay last.
@@ -16,6 +19,11 @@ pub(super) fn by_priority(pods: &mut [PodView<'_>]) {
     pods.sort_by_cached_key(|pod| {
         (pod.template.priority, pod.template.qos, pod.annotation(PREFER_NO_EVICTION).is_some())
     });
+}
+
+/// Whether the pod would keep its node from being removed.
+pub(super) fn occupies(pod: &Pod) -> bool {
+    !is_daemon(pod) && !is_static(pod) && !pod.state.terminating && !pod.is_terminal()
 }
 
 pub(super) fn has_owner_of_kind(pod: &Pod, kinds: &[String]) -> bool {

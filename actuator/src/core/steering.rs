@@ -1,0 +1,364 @@
+//! Makes the cluster's `reseat.io/avoid` taints match the last plan, and says when the scheduler has seen them.
+//!
+//! Nothing about them is stored: the nodes themselves say which taints there are. Until the first plan has come,
+//! those that an earlier process has set stay as they are.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use reseat_proto::{
+    Pod, Time,
+    marks::AVOIDED,
+    v1::{Abilities, Avoided, Kind, Node, Plan, PodRef, TaintPurpose},
+};
+
+use super::{Core, Effect, Report, Skip, SteeringNews, cycle::Round, queue::Job, schedule::COALESCE};
+use crate::error::ApiError;
+
+/// How long the scheduler is given to see a change that this process's own watch has shown.
+const SCHEDULER_LAG: Duration = Duration::from_millis(500);
+/// How long a patch is given to show in the watch, before it is made again.
+const WATCH_LAG: Duration = Duration::from_secs(5);
+const RETRY_REFUSED: Duration = Duration::from_secs(15);
+const MAX_PATCHES_OUT: usize = 8;
+/// How long a one-shot run waits for replacements to get nodes, before it lifts its `relieve` taints.
+const ONE_SHOT_PATIENCE: Duration = Duration::from_secs(60);
+/// A taint that is still there this long after it should have gone is overdue.
+const GRACE: Duration = Duration::from_secs(300);
+
+#[derive(Debug, Clone, Copy)]
+enum Patch {
+    Out,
+    /// It has been answered, and no other is made until then.
+    Rests(Instant),
+}
+
+/// Which taints cannot be changed, as far as this interval has shown.
+#[derive(Debug, Default)]
+struct Refusals {
+    nodes: BTreeSet<String>,
+    /// Set if the permission is missing, or if the nodes of a second plan were refused too.
+    is_general: bool,
+    has_been_planned_around: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Steering {
+    /// By node. `None` until there has been a plan.
+    wanted: Option<BTreeMap<String, Avoided>>,
+    /// The nodes with this installation's taint. One that has only its annotation left has `None`.
+    marked: BTreeMap<String, Option<TaintPurpose>>,
+    /// The nodes on which those two differ, and since when.
+    differing: BTreeMap<String, Instant>,
+    patches: BTreeMap<String, Patch>,
+    last_change: Option<Instant>,
+    refusals: Refusals,
+    /// Why taints are being lifted, if not because a plan says so.
+    lifted_for: Option<&'static str>,
+    /// The Pending pods that room is being made for.
+    helped: Vec<PodRef>,
+    /// Whether the last plan had evictions that rest on taints which were not in place.
+    is_awaited: bool,
+    has_warned: bool,
+}
+
+impl Steering {
+    fn wants(&self, node: &str) -> Option<TaintPurpose> {
+        self.wanted.as_ref()?.get(node).map(Avoided::purpose)
+    }
+
+    fn compare(&mut self, node: &str, now: Instant) {
+        let is_right = self.wanted.is_none() || self.marked.get(node).copied() == self.wants(node).map(Some);
+        if is_right {
+            self.differing.remove(node);
+        } else {
+            self.differing.entry(node.into()).or_insert(now);
+        }
+    }
+
+    fn want(&mut self, wanted: BTreeMap<String, Avoided>, now: Instant) {
+        let nodes: Vec<_> = wanted.keys().chain(self.marked.keys()).chain(self.differing.keys()).cloned().collect();
+        self.wanted = Some(wanted);
+        for node in nodes {
+            self.compare(&node, now);
+        }
+    }
+
+    fn is_refused(&self, node: &str) -> bool {
+        self.refusals.is_general || self.refusals.nodes.contains(node)
+    }
+
+    /// Whether a patch that can be made has yet to show in the watch.
+    fn is_patching(&self) -> bool {
+        self.differing.keys().any(|node| !self.is_refused(node))
+    }
+
+    /// When the scheduler will have seen the wanted taints; `None` if they are not all in place.
+    pub(super) fn seen_at(&self, now: Instant) -> Option<Instant> {
+        (!self.is_patching()).then(|| self.last_change.map_or(now, |change| change + SCHEDULER_LAG))
+    }
+
+    /// Whether pods have yet to leave an avoided node, or to get one.
+    pub(super) fn has_work(&self) -> bool {
+        let is_unfinished = |avoided: &Avoided| avoided.pods_left > 0 || avoided.purpose() != TaintPurpose::Consolidate;
+        self.wanted.iter().flat_map(BTreeMap::values).any(is_unfinished)
+    }
+
+    pub(super) fn start_interval(&mut self) {
+        self.refusals = Refusals::default();
+    }
+
+    /// Another process has been in charge, or may be. Its plans may differ.
+    pub(super) fn forget_plan(&mut self) {
+        (self.wanted, self.is_awaited) = (None, false);
+        self.differing.clear();
+    }
+}
+
+impl Core {
+    pub(super) fn abilities(&mut self) -> Abilities {
+        let refusals = &mut self.steering.refusals;
+        refusals.has_been_planned_around = !refusals.nodes.is_empty();
+        Abilities {
+            steers: !refusals.is_general,
+            replaces_first: true,
+            installation: self.settings.state_name.clone(),
+            unsteerable_nodes: refusals.nodes.iter().cloned().collect(),
+        }
+    }
+
+    /// Takes in a change to a node.
+    pub(super) fn see_taints(&mut self, name: &str, node: Option<&Node>) {
+        let installation = &self.settings.state_name;
+        let is_marked = |node: &&Node| match node.avoided_for() {
+            Some(_) => !node.is_avoided_by_other_than(installation),
+            None => {
+                node.annotation(AVOIDED).is_some() && node.avoided_mark().is_none_or(|mark| mark.by == *installation)
+            }
+        };
+        let mark = node.filter(is_marked).map(Node::avoided_for);
+        let steering = &mut self.steering;
+        if node.is_none_or(|node| node.is_avoided_by_other_than(installation))
+            && let Some(wanted) = &mut steering.wanted
+        {
+            wanted.remove(name);
+        }
+        let before = match mark {
+            Some(mark) => steering.marked.insert(name.into(), mark),
+            None => steering.marked.remove(name),
+        };
+        steering.compare(name, self.now.steady);
+        if before == mark {
+            return;
+        }
+        steering.last_change = Some(self.now.steady);
+        if let Some(Patch::Rests(_)) = steering.patches.get(name) {
+            steering.patches.remove(name);
+        }
+        if steering.differing.contains_key(name)
+            && self.withdraw(|job| job.is_steered, Some(Skip::Stale), "a taint has changed") > 0
+        {
+            self.steering.is_awaited = true;
+        }
+    }
+
+    /// Takes in a change to a pod. A drain goes on as soon as it can, whatever the policy's triggers.
+    pub(super) fn see_steered_pod(&mut self, before: Option<&Pod>, after: Option<&Arc<Pod>>) {
+        let (Some(wanted), Some(pod)) = (&self.steering.wanted, after.map(|pod| &**pod).or(before)) else { return };
+        let has_moved = before.map(|pod| (&pod.uid, &pod.node)) != after.map(|pod| (&pod.uid, &pod.node));
+        if wanted.is_empty() || !has_moved {
+            return;
+        }
+        let is_on_avoided_node = wanted.contains_key(&*pod.node);
+        let was_helped = self
+            .steering
+            .helped
+            .iter()
+            .position(|helped| helped.uid == *pod.uid)
+            .map(|at| self.steering.helped.remove(at));
+        if was_helped.is_some()
+            && let Some(pod) = after.filter(|pod| !pod.node.is_empty())
+        {
+            self.report(Report::Steering(SteeringNews::Started(pod.clone())));
+        }
+        if is_on_avoided_node || was_helped.is_some() {
+            self.go_on_soon();
+        }
+    }
+
+    /// Plans again for the sake of the avoided nodes. While their evictions are queued, that waits for those.
+    pub(super) fn go_on_soon(&mut self) {
+        if self.cycle.is_some() && self.queue.has_waiting(|job| job.is_steered) {
+            self.steering.is_awaited = true;
+        } else {
+            self.schedule.trigger(self.now.steady, COALESCE.max(self.planning.took * 2));
+        }
+    }
+
+    /// Returns whether the plan's steered evictions may be queued.
+    pub(super) fn take_up_taints(&mut self, plan: &mut Plan) -> bool {
+        if self.settings.dry_run {
+            return true;
+        }
+        for released in std::mem::take(&mut plan.released) {
+            if let Some(cooldown) = released.cooldown.clone() {
+                let until = (cooldown.until > 0).then_some(Time::from_millis(cooldown.until));
+                self.ledger.start_cooldown(cooldown.workload, cooldown.strategy, until);
+            }
+            self.report(Report::Steering(SteeringNews::LetGo(released)));
+        }
+        let before = self.steering.wanted.take().unwrap_or_default();
+        let is_tenable = |avoided: &Avoided| {
+            avoided.purpose() != TaintPurpose::Unspecified
+                && self.conduct.steers
+                && self.cache.get(Kind::Node, "", &avoided.node).is_some()
+        };
+        let mut wanted: BTreeMap<_, _> =
+            plan.avoided.drain(..).filter(is_tenable).map(|avoided| (avoided.node.clone(), avoided)).collect();
+        // A plan that could not change a taint does not list it, which is no reason to lift it.
+        for (node, avoided) in &before {
+            if self.steering.is_refused(node) && self.steering.marked.contains_key(node) {
+                wanted.insert(node.clone(), avoided.clone());
+            }
+        }
+        for avoided in
+            wanted.values().filter(|avoided| avoided.purpose() == TaintPurpose::Consolidate && avoided.pods_left == 0)
+        {
+            if before.get(&avoided.node).is_some_and(|before| before.pods_left > 0) {
+                self.report(Report::Steering(SteeringNews::Emptied(avoided.clone())));
+            }
+        }
+        self.steering.want(wanted, self.now.steady);
+        (self.steering.helped, self.steering.lifted_for) = (std::mem::take(&mut plan.starts), None);
+        let is_seen = self.steering.seen_at(self.now.steady).is_some_and(|seen| seen <= self.now.steady);
+        self.steering.is_awaited =
+            !is_seen && plan.evictions.iter().any(|eviction| eviction.steered && !eviction.dry_run);
+        is_seen
+    }
+
+    /// Why no node may carry the taint now, whatever the last plan has said.
+    fn reason_to_lift_all(&self) -> Option<&'static str> {
+        let (unready, all) = self.cache.unready_nodes();
+        if self.pause.reason().is_some() {
+            Some("evictions are paused")
+        } else if self.policy.halt(unready, all).is_some() {
+            Some("too many nodes are unready")
+        } else {
+            (!self.conduct.steers).then_some("the policy does not ask for it")
+        }
+    }
+
+    /// Whether the cycle must stay open for the taints' sake.
+    pub(super) fn is_steering_busy(&self) -> bool {
+        let is_relieving = || {
+            self.steering
+                .wanted
+                .iter()
+                .flat_map(BTreeMap::values)
+                .any(|avoided| avoided.purpose() == TaintPurpose::Relieve)
+        };
+        self.steering.is_awaited || self.schedule.is_one_shot() && (self.steering.is_patching() || is_relieving())
+    }
+
+    /// No later plan would lift a one-shot run's `relieve` taints.
+    fn end_relief_of_one_shot(&mut self) {
+        let Some(cycle) = self.cycle.as_ref().filter(|_| self.schedule.is_one_shot()) else { return };
+        let is_patient = cycle.last_eviction.is_some_and(|last| self.now.steady < last + ONE_SHOT_PATIENCE);
+        let is_landing =
+            || self.ledger.entries().any(|(_, entry)| entry.watched.as_ref().is_some_and(|watched| !watched.judged));
+        if self.queue.is_idle()
+            && !self.planning.is_busy()
+            && !self.steering.is_awaited
+            && !self.wants_a_round()
+            && !(is_patient && is_landing())
+        {
+            let mut wanted = self.steering.wanted.clone().unwrap_or_default();
+            if wanted.extract_if(.., |_, avoided| avoided.purpose() == TaintPurpose::Relieve).count() > 0 {
+                self.steering.want(wanted, self.now.steady);
+            }
+        }
+    }
+
+    /// Cleaning up is no disruption, so this goes on while paused or halted.
+    pub(super) fn steer(&mut self) {
+        if !self.is_in_charge() || self.settings.dry_run {
+            return;
+        }
+        if let Some(why) = self.reason_to_lift_all()
+            && self.steering.wanted.as_ref().is_none_or(|wanted| !wanted.is_empty())
+        {
+            self.steering.want(BTreeMap::new(), self.now.steady);
+            self.steering.lifted_for = Some(why);
+        }
+        self.end_relief_of_one_shot();
+        let (steering, now) = (&mut self.steering, self.now.steady);
+        steering.patches.retain(|_, patch| !matches!(patch, Patch::Rests(until) if *until <= now));
+        let room = MAX_PATCHES_OUT - steering.patches.values().filter(|patch| matches!(patch, Patch::Out)).count();
+        // A refused taint is asked for again by a later interval's plan, and a refused lift after a rest.
+        let is_due = |node: &&String| {
+            !steering.patches.contains_key(*node) && !(steering.is_refused(node) && steering.wants(node).is_some())
+        };
+        for node in Vec::from_iter(steering.differing.keys().filter(is_due).take(room).cloned()) {
+            steering.patches.insert(node.clone(), Patch::Out);
+            self.effects.push(Effect::Taint { purpose: steering.wants(&node), node });
+        }
+        let is_seen = steering.seen_at(now).is_some_and(|seen| seen <= now);
+        if steering.is_awaited && is_seen && !self.planning.is_busy() && !self.queue.has_waiting(Job::is_predicted) {
+            self.steering.is_awaited = false;
+            match &self.cycle {
+                Some(cycle) if cycle.last_eviction.is_none() => self.plan_again(Round::Voided),
+                Some(_) if self.schedule.is_one_shot() => self.plan_again(Round::Voided),
+                _ => self.schedule.trigger(now, COALESCE),
+            }
+        }
+    }
+
+    pub(super) fn tainted(&mut self, node: String, result: Result<(), ApiError>) {
+        let (steering, now) = (&mut self.steering, self.now.steady);
+        let Err(error) = result else {
+            steering.patches.remove(&node);
+            if steering.differing.contains_key(&node) {
+                steering.patches.insert(node.clone(), Patch::Rests(now + WATCH_LAG));
+            }
+            steering.has_warned = false;
+            let news = match steering.wanted.as_ref().and_then(|wanted| wanted.get(&node)) {
+                Some(avoided) => SteeringNews::Tainted(avoided.clone()),
+                None => SteeringNews::Lifted(node, steering.lifted_for.unwrap_or("the plan no longer lists it").into()),
+            };
+            return self.report(Report::Steering(news));
+        };
+        steering.patches.insert(node.clone(), Patch::Rests(now + RETRY_REFUSED));
+        steering.refusals.is_general |= error.is_missing_permission() || steering.refusals.has_been_planned_around;
+        steering.refusals.nodes.insert(node.clone());
+        // The evictions of the last plan may rest on this taint, so they are planned again without it.
+        steering.is_awaited |= self.conduct.steers;
+        if self.conduct.steers {
+            self.fail_cycle(format!("cannot change the taint of the node {node}: {error}"), error.is_denial());
+        }
+        if !std::mem::replace(&mut self.steering.has_warned, true) || self.conduct.steers {
+            self.report(Report::Steering(SteeringNews::Refused { node, error, is_needed: self.conduct.steers }));
+        }
+    }
+
+    /// The nodes that carry this installation's taint, each with what the last plan has said of it.
+    pub(super) fn avoided(&self) -> Vec<Avoided> {
+        let listing = |(node, purpose): (&String, &Option<TaintPurpose>)| {
+            let planned = self.steering.wanted.as_ref().and_then(|wanted| wanted.get(node)).cloned();
+            let unplanned = || Avoided { node: node.clone(), message: "is in no plan".into(), ..Avoided::default() };
+            Some(Avoided { purpose: (*purpose)?.into(), ..planned.unwrap_or_else(unplanned) })
+        };
+        self.steering.marked.iter().filter_map(listing).collect()
+    }
+
+    /// How many taints are still there long after they should have gone.
+    pub(crate) fn overdue_taints(&self) -> usize {
+        let is_overdue = |node: &&String| match self.steering.wanted.as_ref().and_then(|wanted| wanted.get(*node)) {
+            Some(avoided) => avoided.deadline.is_some_and(|deadline| self.now.wall >= Time::from(deadline) + GRACE),
+            None => self.steering.differing.get(*node).is_some_and(|&since| self.now.steady >= since + GRACE),
+        };
+        self.steering.marked.keys().filter(is_overdue).count()
+    }
+}

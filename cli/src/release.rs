@@ -1,0 +1,26 @@
+//! `reseat release`.
+
+use std::io::Write;
+
+use reseat_proto::Printable;
+
+use crate::{Failure, Outcome, args::Kube, inputs, warn};
+
+pub(crate) async fn run(kube: &Kube, all: bool, dry_run: bool, out: &mut dyn Write) -> Outcome {
+    let (api, _) = inputs::connect(kube).await?;
+    let results =
+        reseat_actuator::release(&api, (!all).then_some(&kube.state), dry_run).await.map_err(inputs::unlisted)?;
+    if results.is_empty() {
+        writeln!(out, "No node has reseat's taint, and no pod is detached.")?;
+    }
+    for result in &results {
+        match result {
+            Ok(done) => writeln!(out, "{}", Printable(done))?,
+            Err(problem) => warn(problem),
+        }
+    }
+    match results.iter().filter(|result| result.is_err()).count() {
+        0 => Ok(()),
+        failures => Err(Failure::Run(format!("{failures} node(s) or pod(s) could not be released"))),
+    }
+}

@@ -1,0 +1,42 @@
+//! How a strategy keeps time across plans. A clock that a plan does not ask for starts again.
+
+use reseat_proto::Time;
+
+use super::Planner;
+use crate::{
+    carry::Carry,
+    cluster::{NodeId, PodView},
+};
+
+impl<'a> Planner<'_, 'a> {
+    /// When a plan first saw the pod break this strategy's `rule`, without a break since.
+    pub(crate) fn since(&mut self, pod: PodView<'a>, rule: &str) -> Time {
+        self.session.carry.since(&pod.uid, &[&self.profile.name, self.plugin.name, rule], self.session.now)
+    }
+
+    /// What this plan hands to the next.
+    pub(crate) fn carry(&mut self) -> &mut Carry {
+        &mut self.session.carry
+    }
+
+    /// When a plan first saw the node meet this strategy's `rule`, without a break since.
+    pub(crate) fn node_since(&mut self, node: NodeId, rule: &str) -> Time {
+        let name = &self.session.cluster.nodes[node].name;
+        self.session.carry.since(name, &[&self.profile.name, self.plugin.name, rule], self.session.now)
+    }
+
+    pub(crate) fn restart_node_clock(&mut self, node: NodeId, rule: &str) {
+        let name = &self.session.cluster.nodes[node].name;
+        self.session.carry.set(name, &[&self.profile.name, self.plugin.name, rule], self.session.now);
+    }
+
+    /// Passes on all clocks of this strategy's `rule`, without asking about any.
+    pub(crate) fn keep_node_clocks(&mut self, rule: &str) {
+        self.session.carry.keep_recent(&[&self.profile.name, self.plugin.name, rule], Time::default());
+    }
+
+    /// Asks for another plan at this time.
+    pub(crate) fn recheck_at(&mut self, time: Time) {
+        self.session.recheck_at = Some(self.session.recheck_at.map_or(time, |earlier| earlier.min(time)));
+    }
+}

@@ -1,0 +1,107 @@
+//! Which nodes a plan lists for reseat's taint.
+//!
+//! A plan starts from the taints that the cluster has, less those that nothing in the policy could want. A
+//! strategy that wants one kept lists it again, and the others are lifted.
+
+use std::collections::BTreeMap;
+
+use reseat_proto::{
+    Time,
+    v1::{Avoided, Plan, PodRef, Released, TaintPurpose},
+};
+
+use crate::{
+    cluster::{AvoidedNodes, Cluster, NodeId, NodeSet},
+    context::Context,
+    policy::Policy,
+    simulation::Simulation,
+};
+
+/// The longest that a `relieve` or `make-room` taint stays.
+pub(super) const MAX_BRIEF_TAINT: std::time::Duration = std::time::Duration::from_secs(600);
+
+pub(super) struct Taints {
+    /// Why no taint can be set, if none can.
+    pub(super) hindrance: Option<String>,
+    /// As the cluster has them.
+    pub(super) found: AvoidedNodes,
+    /// The nodes whose taint is another installation's, or cannot be changed.
+    pub(super) fixed: NodeSet,
+    pub(super) listed: BTreeMap<NodeId, Avoided>,
+    pub(super) foreseen: Vec<Avoided>,
+    pub(super) released: Vec<Released>,
+    pub(super) starts: Vec<PodRef>,
+}
+
+/// Since when the cluster has had the node's taint.
+pub(super) fn tainted_since(cluster: &Cluster<'_>, node: NodeId) -> Option<Time> {
+    let node = cluster.nodes[node];
+    node.avoided_for().and(node.avoided_mark()).map(|mark| mark.since)
+}
+
+impl Taints {
+    /// Lifts the taints that are of no use any more from the simulation.
+    pub(super) fn new(simulation: &mut Simulation<'_>, policy: &Policy, context: &Context, now: Time) -> Self {
+        let (cluster, abilities) = (simulation.placement().cluster, &context.abilities);
+        let unsteerable = abilities.unsteerable_nodes.iter().filter_map(|name| cluster.node_id(name));
+        let can_steer = abilities.steers && context.proposed.is_none();
+        let hindrance = match &context.history.paused {
+            _ if !can_steer => Some("its caller cannot taint nodes".into()),
+            Some(_) => Some("evictions are paused".into()),
+            None => policy.halt(cluster.nodes_where(|node| node.unready).len(), cluster.nodes.len()),
+        };
+        let taints = Self {
+            hindrance,
+            found: simulation.placement().avoided.clone(),
+            fixed: cluster
+                .nodes_where(|node| !can_steer || node.is_avoided_by_other_than(&abilities.installation))
+                .with(unsteerable),
+            listed: BTreeMap::new(),
+            foreseen: Vec::new(),
+            released: Vec::new(),
+            starts: Vec::new(),
+        };
+        let own = taints.fixed.clone().inverted().and(taints.found.all());
+        if own.is_empty() {
+            return taints;
+        }
+        let was_relieved = |name: &str| {
+            cluster.node_id(name).is_some_and(|node| taints.found.purpose(node) == Some(TaintPurpose::Relieve))
+        };
+        let is_relief_under_way = simulation.unlanded().iter().any(|charge| was_relieved(&charge.node));
+        for node in own.iter() {
+            let purpose = taints.found.purpose(node).unwrap_or_default();
+            let is_fresh = || tainted_since(cluster, node).is_none_or(|since| now < since + MAX_BRIEF_TAINT);
+            let is_of_use = taints.hindrance.is_none()
+                && policy.profiles.iter().any(|profile| profile.taints_for(purpose))
+                && (purpose != TaintPurpose::Relieve || is_relief_under_way && is_fresh());
+            if !is_of_use {
+                simulation.taint(node, None);
+            }
+        }
+        taints
+    }
+
+    /// Lists the `relieve` taints that the simulation has. No strategy does, since any may set them.
+    pub(super) fn list_relieved(&mut self, simulation: &Simulation<'_>, now: Time) {
+        let (cluster, avoided) = (simulation.placement().cluster, &simulation.placement().avoided);
+        for node in avoided.all().iter() {
+            if avoided.purpose(node) == Some(TaintPurpose::Relieve) && !self.fixed.contains(node) {
+                let since = tainted_since(cluster, node).unwrap_or(now);
+                let listing = Avoided {
+                    node: cluster.nodes[node].name.clone(),
+                    purpose: TaintPurpose::Relieve.into(),
+                    message: "until the replacements of evicted pods have other nodes".into(),
+                    deadline: Some((since + MAX_BRIEF_TAINT).max(now).into()),
+                    ..Avoided::default()
+                };
+                self.listed.insert(node, listing);
+            }
+        }
+    }
+
+    pub(super) fn add_to(self, plan: Plan) -> Plan {
+        let Self { listed, foreseen, released, starts, .. } = self;
+        Plan { avoided: listed.into_values().collect(), foreseen, released, starts, ..plan }
+    }
+}

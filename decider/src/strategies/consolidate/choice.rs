@@ -1,0 +1,336 @@
+//! Chooses the nodes to empty.
+//!
+//! The knapsack proposes a set that fits the pool's surplus on paper, and a rehearsal shows whether the scheduler
+//! would place its pods. Room is lost in fragments, so the share of the surplus that proposals may use is found
+//! by bisection. A node that fails for reasons of its own is left out. The search is bounded by the pods that it
+//! rehearses, never by a clock, so equal input gives an equal choice.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use reseat_proto::{
+    Time,
+    v1::{Cause, Obstacle},
+};
+
+use super::{
+    Run,
+    knapsack::{self, Item, Sums},
+    nodes::{self, Drain, scattered},
+    offer,
+    pool::is_open,
+    rehearsal::{Failure, Order, rehearse, sequence},
+};
+use crate::{cluster::NodeId, gates::Stance, planner::Want, strategies::Percent};
+
+const ZONE: &str = "topology.kubernetes.io/zone";
+/// How many moves the search of one pool may rehearse. The nodes of a set that come after this many are
+/// rehearsed when their turn comes, before anything is evicted from them.
+const MAX_MOVES: usize = 16_000;
+const MAX_PROPOSALS: usize = 16;
+/// How many single nodes are tried on top of the best proposal.
+const MAX_ADDITIONS: usize = 12;
+const COULD_GO: &str = "could go";
+
+/// A node that could go by itself.
+struct Candidate<'a> {
+    drain: Drain<'a>,
+    item: Item,
+    /// When it will have been one for `underusedForSeconds`.
+    due: Time,
+}
+
+/// What may go of one pool: the surplus of each resource, and then a number of nodes for each zone.
+struct Limits<'a> {
+    pool: usize,
+    amounts: Vec<f64>,
+    zones: Vec<Option<&'a str>>,
+}
+
+impl Limits<'_> {
+    fn resources(&self) -> &[f64] {
+        &self.amounts[..self.amounts.len() - self.zones.len()]
+    }
+}
+
+struct Search<'s, 'a> {
+    candidates: Vec<&'s Candidate<'a>>,
+    limits: &'s Limits<'a>,
+    moves_left: usize,
+    /// The best set that has passed a rehearsal, by positions among the candidates.
+    best: Vec<usize>,
+    /// Why each node has failed the last rehearsal that it failed.
+    failed: BTreeMap<NodeId, String>,
+}
+
+impl Search<'_, '_> {
+    fn sums(&self, set: &[usize]) -> Sums {
+        Sums::of(self.limits.amounts.len(), set.iter().map(|&at| &self.candidates[at].item))
+    }
+
+    fn consider(&mut self, set: Vec<usize>) {
+        if self.sums(&set).merit() > self.sums(&self.best).merit() {
+            self.best = set;
+        }
+    }
+
+    /// The best set by the numbers, of those that take at most the share `fill` of the surplus.
+    fn propose(&self, allowed: &[usize], fill: f64) -> Vec<usize> {
+        let mut limits = self.limits.amounts.clone();
+        for limit in limits[..self.limits.resources().len()].iter_mut().filter(|limit| **limit > 0.0) {
+            *limit *= fill;
+        }
+        let items: Vec<_> = allowed.iter().map(|&at| &self.candidates[at].item).collect();
+        knapsack::solve(&items, &limits).into_iter().map(|at| allowed[at]).collect()
+    }
+}
+
+impl<'a> Run<'_, '_, 'a> {
+    /// Avoids the chosen nodes, and returns their drains.
+    pub(super) fn choose(&mut self) -> Vec<Drain<'a>> {
+        self.planner.stance = Stance::Starting;
+        let mut chosen = Vec::new();
+        for pool in 0..self.pools.len() {
+            if !self.pools[pool].nodes.overlaps(self.planner.nodes()) || self.planner.is_abandoned() {
+                continue;
+            }
+            let (limits, now) = (self.limits(pool), self.planner.now());
+            let candidates = self.candidates(&limits);
+            let (ripe, unripe): (Vec<_>, Vec<_>) = candidates.iter().partition(|candidate| candidate.due <= now);
+            for candidate in &unripe {
+                self.planner.recheck_at(candidate.due);
+                self.notes.insert(
+                    candidate.drain.node,
+                    format!("it could go from {}, by underusedForSeconds", candidate.due),
+                );
+            }
+            if ripe.is_empty() && self.planner.is_detailed() {
+                self.foresee(unripe, &limits);
+                continue;
+            }
+            for candidate in self.search(ripe, &limits) {
+                self.planner.avoid(candidate.drain.node);
+                chosen.push(candidate.drain.clone());
+            }
+        }
+        self.explain_holders();
+        chosen
+    }
+
+    /// While drains go on nothing is chosen, and no node loses the time that it has waited.
+    pub(super) fn keep_clocks_running(&mut self) {
+        self.planner.keep_node_clocks(COULD_GO);
+        for node in self.planner.nodes().iter().filter(|_| self.planner.is_detailed()) {
+            self.notes.entry(node).or_insert_with(|| "no node is chosen while others are being emptied".into());
+        }
+        self.explain_holders();
+    }
+
+    fn limits(&self, pool: usize) -> Limits<'a> {
+        let (cluster, mut staying) = (self.planner.cluster(), BTreeMap::<_, f64>::new());
+        let zone_of = |node: NodeId| cluster.nodes[node].labels().get(ZONE);
+        for node in self.pools[pool].nodes.iter() {
+            staying.insert(zone_of(node), 0.0);
+        }
+        for node in self.planner.destinations().iter().filter(|&node| is_open(self.planner, node)) {
+            staying.entry(zone_of(node)).and_modify(|nodes| *nodes += 1.0);
+        }
+        let mut amounts = self.pools[pool].surplus(self.args.target_utilization / 100.0);
+        amounts.extend(staying.values().map(|nodes| nodes - f64::from(self.args.min_nodes_per_zone)));
+        Limits { pool, amounts, zones: staying.into_keys().collect() }
+    }
+
+    fn describe(&self, limits: &Limits<'_>, exceeded: usize) -> String {
+        match self.pools[limits.pool].resources.get(exceeded) {
+            Some(resource) => format!(
+                "the nodes that stay would be over {} full in {resource}",
+                Percent(self.args.target_utilization)
+            ),
+            None => format!("minNodesPerZone keeps {} in its zone", self.args.min_nodes_per_zone),
+        }
+    }
+
+    /// In the order in which equal ones are preferred.
+    fn candidates(&mut self, limits: &Limits<'a>) -> Vec<Candidate<'a>> {
+        let mut nodes: Vec<_> = self.pools[limits.pool].nodes.clone().and(self.planner.nodes()).iter().collect();
+        nodes.retain(|node| !self.notes.contains_key(node));
+        nodes.sort_by_key(|&node| scattered(node));
+        let mut candidates = Vec::new();
+        for node in nodes {
+            match self.candidate(node, limits) {
+                Ok(candidate) => candidates.push(candidate),
+                Err(why) => drop(self.notes.insert(node, format!("it stays, because {why}"))),
+            }
+        }
+        candidates
+    }
+
+    fn candidate(&mut self, node: NodeId, limits: &Limits<'a>) -> Result<Candidate<'a>, String> {
+        let object = self.planner.cluster().nodes[node];
+        if let Some(why) = nodes::bar(object).or(self.planner.objection_to_tainting(node).map(Into::into)) {
+            return Err(why);
+        } else if !is_open(self.planner, node) {
+            return Err("it is cordoned, or could not be read".into());
+        } else if self.planner.placement().arriving[node].pods > 0 {
+            return Err("pods are on their way to it".into());
+        }
+        let occupants = self.occupants(node);
+        let loss = self.pools[limits.pool].loss(self.planner, node, &occupants, self.args.target_utilization / 100.0);
+        let is_its_zone = limits.zones.iter().map(|zone| *zone == object.labels().get(ZONE));
+        let item = Item {
+            worth: self.worth(node),
+            moves: occupants.len(),
+            costs: loss.amounts.into_iter().chain(is_its_zone.clone().map(f64::from)).collect(),
+            matters: loss.matters.into_iter().chain(is_its_zone).collect(),
+        };
+        if let Some(exceeded) = Sums::of(limits.amounts.len(), []).exceeded_by(&item, &limits.amounts) {
+            return Err(self.describe(limits, exceeded));
+        }
+        let drain = self.drain_of(node, &occupants)?;
+        let wait = Duration::from_secs(self.args.underused_for_seconds.into());
+        let due = if wait.is_zero() { self.planner.now() } else { self.planner.node_since(node, COULD_GO) + wait };
+        Ok(Candidate { drain, item, due })
+    }
+
+    fn search<'s>(&mut self, candidates: Vec<&'s Candidate<'a>>, limits: &'s Limits<'a>) -> Vec<&'s Candidate<'a>> {
+        let mut search =
+            Search { candidates, limits, moves_left: MAX_MOVES, best: Vec::new(), failed: BTreeMap::new() };
+        self.bisect(&mut search);
+        self.add_single_nodes(&mut search);
+        let sums = search.sums(&search.best);
+        for (_, Candidate { drain, item, .. }) in
+            search.candidates.iter().enumerate().filter(|(at, _)| !search.best.contains(at))
+        {
+            let why = match (sums.exceeded_by(item, &limits.amounts), search.failed.remove(&drain.node)) {
+                (Some(exceeded), _) => format!(
+                    "others free more or take fewer evictions, and without it too, {}",
+                    self.describe(limits, exceeded)
+                ),
+                (None, Some(why)) => why,
+                (None, None) => "the others leave too little room for its pods".into(),
+            };
+            self.notes.insert(drain.node, format!("it stays, because {why}"));
+        }
+        search.best.iter().map(|&at| search.candidates[at]).collect()
+    }
+
+    fn bisect(&mut self, search: &mut Search<'_, 'a>) {
+        let (mut allowed, mut tried) = (Vec::from_iter(0..search.candidates.len()), Vec::new());
+        // The shares of the surplus that have held, that have been too much, and that is tried next.
+        let (mut low, mut high, mut fill) = (0.0, 1.0, 1.0);
+        for _ in 0..MAX_PROPOSALS {
+            let proposal = search.propose(&allowed, fill);
+            if search.moves_left == 0 || self.planner.is_abandoned() || proposal.is_empty() && fill == 1.0 {
+                return;
+            }
+            if tried.contains(&proposal) || search.sums(&proposal).merit() <= search.sums(&search.best).merit() {
+                low = fill;
+            } else {
+                let failures = self.try_out(search, &proposal);
+                let has_failed = |at: &usize, among: &dyn Fn(&Failure) -> bool| {
+                    failures.iter().any(|failure| failure.node == search.candidates[*at].drain.node && among(failure))
+                };
+                let rest: Vec<_> = proposal.iter().copied().filter(|at| !has_failed(at, &|_| true)).collect();
+                allowed.retain(|at| !has_failed(at, &|failure| !failure.is_crowded_out));
+                let is_node_to_blame = failures.iter().any(|failure| !failure.is_crowded_out);
+                // With no moves left to rehearse, the rest is taken on trust until its turn comes.
+                let is_worth_a_try = search.sums(&rest).merit() > search.sums(&search.best).merit();
+                if failures.is_empty()
+                    || is_worth_a_try && (search.moves_left == 0 || self.try_out(search, &rest).is_empty())
+                {
+                    low = search.sums(&rest).fill(search.limits.resources()).max(low);
+                    search.consider(rest);
+                }
+                if is_node_to_blame {
+                    continue;
+                } else if failures.is_empty() {
+                    low = fill;
+                } else {
+                    high = search.sums(&proposal).fill(search.limits.resources());
+                }
+                tried.push(proposal);
+            }
+            if low >= high {
+                return;
+            }
+            fill = low.midpoint(high);
+        }
+    }
+
+    fn add_single_nodes(&mut self, search: &mut Search<'_, 'a>) {
+        let mut others: Vec<_> = (0..search.candidates.len()).filter(|at| !search.best.contains(at)).collect();
+        let price = |at: usize| search.candidates[at].item.moves as f64 / search.candidates[at].item.worth;
+        others.sort_by(|&a, &b| price(a).total_cmp(&price(b)));
+        let (mut sums, mut tries) = (search.sums(&search.best), 0);
+        for at in others {
+            let item = &search.candidates[at].item;
+            if tries < MAX_ADDITIONS
+                && search.moves_left > 0
+                && sums.exceeded_by(item, &search.limits.amounts).is_none()
+            {
+                tries += 1;
+                let larger = [&search.best[..], &[at]].concat();
+                if self.try_out(search, &larger).is_empty() {
+                    sums.add(item, 1.0);
+                    search.best = larger;
+                }
+            }
+        }
+    }
+
+    /// Rehearses a set as it would be drained: some nodes at a time.
+    fn try_out(&mut self, search: &mut Search<'_, 'a>, set: &[usize]) -> Vec<Failure> {
+        let mut drains: Vec<_> = set.iter().map(|&at| &search.candidates[at].drain).collect();
+        drains.sort_by_key(|drain| drain.turn());
+        let nodes: Vec<_> = drains.iter().map(|drain| drain.node).collect();
+        let lost: Vec<_> =
+            search.sums(set).costs.iter().map(|cost| cost * 100.0 / self.args.target_utilization).collect();
+        let (scale, mut pods) = (self.pools[search.limits.pool].scale(&lost), Vec::new());
+        let mut waiting = &drains[drains.partition_point(|drain| drain.pods.is_empty())..];
+        while !waiting.is_empty() && pods.len() < MAX_MOVES {
+            let (batch, later) = waiting.split_at(self.batch_size(waiting.iter().copied()));
+            pods.extend(sequence(batch, &scale, Order::LargestFirst));
+            waiting = later;
+        }
+        search.moves_left = search.moves_left.saturating_sub(pods.len());
+        let failures = self.planner.tentatively(|planner| rehearse(planner, &nodes, &pods));
+        search.failed.extend(failures.iter().map(|failure| (failure.node, failure.why.clone())));
+        failures
+    }
+
+    /// Shows what would be chosen once `underusedForSeconds` has passed.
+    fn foresee(&mut self, unripe: Vec<&Candidate<'a>>, limits: &Limits<'a>) {
+        for Candidate { drain, due, .. } in self.search(unripe, limits) {
+            let message = format!("to be emptied from {due}, by underusedForSeconds");
+            for mover in &drain.pods {
+                let obstacle = Obstacle::new(Cause::Tolerated, format!("its node is {message}"));
+                self.planner.keep(offer(mover.pod), Obstacle { retry_at: Some((*due).into()), ..obstacle });
+            }
+            let listing = self.listing(drain.node, &message, drain.pods.len());
+            self.planner.list_foreseen(drain.node, listing);
+        }
+    }
+
+    /// For a node that is being explained, and stays: records each pod that could not leave it even if it went alone.
+    fn explain_holders(&mut self) {
+        let Some(node) = self
+            .planner
+            .explained_node()
+            .filter(|&node| self.planner.nodes().contains(node) && !self.planner.is_avoided(node))
+        else {
+            return;
+        };
+        let movers: Vec<_> = self.occupants(node).into_iter().map(|pod| (pod, self.free_to_go(pod))).collect();
+        let verdicts: Vec<_> = self.planner.tentatively(|planner| {
+            planner.avoid(node);
+            movers
+                .into_iter()
+                .map(|(pod, mover)| (pod, mover.and_then(|mover| planner.rehearse_move(mover, Want::AWAY))))
+                .collect()
+        });
+        for (pod, verdict) in verdicts {
+            if let Err(obstacle) = verdict {
+                self.planner.keep(offer(pod), obstacle);
+            }
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! Goes on with the nodes that are chosen: which pods leave now, and when a node is let go.
+//!
+//! The taints in the cluster say which nodes those are, so any later process can go on with them.
+
+use std::time::Duration;
+
+use reseat_proto::{
+    Time,
+    v1::{Avoided, Cause},
+};
+
+use super::{
+    Run,
+    nodes::{self, Drain},
+    offer,
+    rehearsal::{Failure, Order, rehearse, sequence},
+};
+use crate::{
+    cluster::{NodeId, PodView},
+    gates::Stance,
+    planner::{Mover, Verdict, Want},
+    strategies::{Percent, shared::occupies},
+};
+
+/// A drain that has made no progress for this long is given up.
+const PATIENCE: Duration = Duration::from_secs(1800);
+/// The most pods that one plan rehearses and evicts. More could not be sent before the next plan anyway.
+const MAX_BATCH_PODS: usize = 2000;
+/// How often one plan lets nodes go and rehearses the rest again.
+const MAX_RETREATS: usize = 6;
+/// The scheduler scores all nodes of a cluster up to this size, so no replacement strays onto an avoided one.
+const ALWAYS_SCORED: usize = 100;
+/// A pod that is created this soon after an eviction of its workload is taken for the replacement.
+const REPLACED_WITHIN: Duration = Duration::from_secs(120);
+const MOVED: &[&str] = &["ConsolidateNodes", "moved"];
+
+impl<'a> Run<'_, '_, 'a> {
+    /// The drains of earlier plans that have not ended. A node that is empty stays avoided.
+    pub(super) fn take_up_drains(&mut self) -> Vec<Drain<'a>> {
+        self.planner.stance = Stance::Finishing;
+        let earliest = self.planner.now() - PATIENCE;
+        self.planner.carry().keep_recent(MOVED, earliest);
+        let mut drains = Vec::new();
+        for node in self.planner.inherited_taints() {
+            match self.take_up(node) {
+                Ok(drain) if drain.pods.is_empty() && !self.has_departing_pods(node) => {
+                    self.list(&drain, "is empty", None)
+                }
+                Ok(drain) => drains.push(drain),
+                Err(why) => self.let_go(node, why),
+            }
+        }
+        drains
+    }
+
+    fn take_up(&mut self, node: NodeId) -> Result<Drain<'a>, String> {
+        if let Some(why) = nodes::bar(self.planner.cluster().nodes[node]) {
+            return Err(why);
+        }
+        let occupants = self.occupants(node);
+        if let Some(since) = self.planner.tainted_since(node)
+            && let Some(&first) = occupants.first()
+            && occupants.iter().all(|pod| pod.created.is_some_and(|created| created > since))
+            && !occupants.iter().all(|&pod| self.has_strayed(pod))
+        {
+            return Err(format!("{} has come to it, so it is needed", first.to_ref()));
+        }
+        self.drain_of(node, &occupants)
+    }
+
+    /// Whether the pod replaces one that was moved, and got an avoided node because the scheduler's sample held no other.
+    fn has_strayed(&mut self, pod: PodView<'a>) -> bool {
+        let moved = self.planner.carry().get(&pod.workload().id(), MOVED);
+        moved.zip(pod.created).is_some_and(|(moved, created)| created <= moved + REPLACED_WITHIN)
+    }
+
+    /// Whether pods that have been evicted from it are still there.
+    fn has_departing_pods(&self, node: NodeId) -> bool {
+        self.planner.cluster().pods_on(node).any(|pod| occupies(&pod) && self.planner.placement().is_evicted(pod))
+    }
+
+    fn let_go(&mut self, node: NodeId, why: String) {
+        self.notes.insert(node, format!("it is let go, because {why}"));
+        self.planner.let_go(node, why);
+    }
+
+    fn list(&mut self, drain: &Drain<'a>, state: &str, deadline: Option<Time>) {
+        let leaving = self.planner.cluster().pods_on(drain.node).filter(|pod| occupies(pod)).count();
+        let listing = Avoided { deadline: deadline.map(Into::into), ..self.listing(drain.node, state, leaving) };
+        self.notes.insert(drain.node, format!("it {state}"));
+        self.planner.list_avoided(drain.node, listing);
+    }
+
+    /// How many of these drains, which are in the order of their turns, go on together. At least one does.
+    pub(super) fn batch_size<'d>(&self, drains: impl Iterator<Item = &'d Drain<'d>>) -> usize {
+        let mut pods = 0;
+        let fits = |drain: &&Drain<'_>| {
+            let is_full = pods >= MAX_BATCH_PODS;
+            pods += drain.pods.len();
+            !is_full
+        };
+        drains.take(self.nodes_at_once()).take_while(fits).count()
+    }
+
+    pub(super) fn drain(&mut self, mut drains: Vec<Drain<'a>>) {
+        self.planner.stance = Stance::Finishing;
+        drains.sort_by_key(Drain::turn);
+        for drain in drains
+            .extract_if(.., |drain| drain.pods.is_empty() && !self.has_departing_pods(drain.node))
+            .collect::<Vec<_>>()
+        {
+            self.list(&drain, "is empty", None);
+        }
+        if drains.is_empty() {
+            return;
+        }
+        self.pools = super::Pool::all(self.planner);
+        self.keep_to_the_target(&mut drains);
+        self.give_up_on_stalled(&mut drains);
+        let pods = self.find_a_way(&mut drains).unwrap_or_default();
+        let offers: Vec<_> = pods.iter().map(|mover| offer(mover.pod)).collect();
+        let verdicts = self.planner.carry_out(&offers, Want::AWAY);
+
+        let (cluster, now) = (self.planner.cluster(), self.planner.now());
+        let mut paced = cluster.no_nodes();
+        for (mover, verdict) in pods.iter().zip(verdicts) {
+            use Cause::{NamespaceLimit, NodeLimit, Paced, RateLimit, TotalLimit};
+            if matches!(verdict, Verdict::Kept(TotalLimit | NodeLimit | NamespaceLimit | RateLimit | Paced)) {
+                paced = paced.with(mover.pod.at);
+            } else if verdict.is_evicted() && cluster.nodes.len() > ALWAYS_SCORED {
+                self.planner.carry().set(&mover.pod.workload().id(), MOVED, now);
+            }
+        }
+        let batch = self.batch_size(drains.iter());
+        for (turn, drain) in drains.iter().enumerate() {
+            if turn >= batch {
+                self.list(drain, "waits for its turn to be emptied", None);
+            } else if paced.contains(drain.node) {
+                // The policy's own limits only slow a drain, so its clock starts again.
+                self.planner.restart_node_clock(drain.node, &progress(drain));
+                self.list(drain, "is being emptied, as fast as the limits allow", None);
+            } else {
+                let deadline = self.planner.node_since(drain.node, &progress(drain)) + PATIENCE;
+                self.list(drain, "is being emptied", Some(deadline));
+            }
+        }
+    }
+
+    /// Lets go of nodes that have not had their turn, the last first, while their pool is over the target.
+    fn keep_to_the_target(&mut self, drains: &mut Vec<Drain<'a>>) {
+        let target = self.args.target_utilization / 100.0;
+        let mut surpluses: Vec<_> = self.pools.iter().map(|pool| pool.surplus(target)).collect();
+        for turn in (self.batch_size(drains.iter())..drains.len()).rev() {
+            let node = drains[turn].node;
+            let Some(at) = self.pools.iter().position(|pool| pool.nodes.contains(node)) else { continue };
+            let (loss, surplus) =
+                (self.pools[at].loss(self.planner, node, &self.occupants(node), target), &mut surpluses[at]);
+            if let Some(short) =
+                (0..surplus.len()).find(|&resource| loss.matters[resource] && surplus[resource] < -1e-6)
+            {
+                surplus.iter_mut().zip(loss.amounts).for_each(|(surplus, regained)| *surplus += regained);
+                let (target, resource) = (Percent(self.args.target_utilization), self.pools[at].resources[short]);
+                self.let_go(node, format!("the nodes that stay would be over {target} full in {resource}"));
+                drains.remove(turn);
+            }
+        }
+    }
+
+    fn give_up_on_stalled(&mut self, drains: &mut Vec<Drain<'a>>) {
+        for turn in (0..self.batch_size(drains.iter())).rev() {
+            let node = drains[turn].node;
+            if self.planner.now() >= self.planner.node_since(node, &progress(&drains[turn])) + PATIENCE {
+                self.let_go(node, "no pod has left it for 30 minutes".into());
+                drains.remove(turn);
+            }
+        }
+    }
+
+    /// The pods of the batch in an order in which all of them get a place. To find one, it lets nodes go.
+    /// `None` if that is better left to a later plan.
+    fn find_a_way(&mut self, drains: &mut Vec<Drain<'a>>) -> Option<Vec<Mover<'a>>> {
+        for _ in 0..MAX_RETREATS {
+            let batch = self.batch_size(drains.iter());
+            let failures = match self.rehearse_batch(&drains[..batch], None) {
+                Ok(pods) => return Some(pods),
+                Err(failures) => failures,
+            };
+            // Until those have landed, it is not known how much room is left.
+            if self.planner.awaits_landings() {
+                return None;
+            }
+            // A node that has not had its turn has cost no eviction yet.
+            let cheapest = drains[..batch].iter().min_by(|a, b| self.worth(a.node).total_cmp(&self.worth(b.node)));
+            let stand_in = drains[batch..]
+                .last()
+                .or(cheapest)
+                .map(|drain| drain.node)
+                .filter(|_| failures.iter().any(|failure| failure.is_crowded_out));
+            let is_another = |node: &NodeId| failures.iter().all(|failure| failure.node != *node);
+            let letting_go = match stand_in.filter(is_another) {
+                Some(node) if self.rehearse_batch(&drains[..batch], Some(node)).is_ok() => {
+                    vec![(node, "its room is needed to empty other nodes".into())]
+                }
+                _ => failures.into_iter().map(|Failure { node, why, .. }| (node, why)).collect(),
+            };
+            for (node, why) in letting_go {
+                drains.retain(|drain| drain.node != node);
+                self.let_go(node, why);
+            }
+        }
+        None
+    }
+
+    /// Tries each order, with one node no longer avoided if `without` names one.
+    fn rehearse_batch(&mut self, batch: &[Drain<'a>], without: Option<NodeId>) -> Result<Vec<Mover<'a>>, Vec<Failure>> {
+        let batch: Vec<_> = batch.iter().filter(|drain| Some(drain.node) != without).collect();
+        let nodes: Vec<_> = batch.iter().map(|drain| drain.node).collect();
+        let mut fewest = None::<Vec<Failure>>;
+        for order in [Order::LargestFirst, Order::PickiestFirst] {
+            let mut pods = Vec::new();
+            for pool in &self.pools {
+                let of_pool: Vec<_> = batch.iter().copied().filter(|drain| pool.nodes.contains(drain.node)).collect();
+                pods.extend(sequence(&of_pool, &pool.scale(&[]), order));
+            }
+            let failures = self.planner.tentatively(|planner| {
+                if let Some(node) = without {
+                    planner.stop_avoiding(node);
+                }
+                rehearse(planner, &nodes, &pods)
+            });
+            if failures.is_empty() {
+                return Ok(pods);
+            } else if fewest.as_ref().is_none_or(|fewest| failures.len() < fewest.len()) {
+                fewest = Some(failures);
+            }
+        }
+        Err(fewest.unwrap_or_default())
+    }
+}
+
+/// The name of a clock that starts again whenever a pod leaves the node.
+fn progress(drain: &Drain<'_>) -> String {
+    format!("{} pods left", drain.pods.len())
+}

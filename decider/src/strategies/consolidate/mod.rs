@@ -1,0 +1,139 @@
+//! Empties nodes, so that an autoscaler or a person can turn them off.
+//!
+//! A plan does one of two things. While nodes that earlier plans have tainted still hold pods, it goes on with
+//! those drains. Otherwise it chooses nodes, and starts to drain them.
+//!
+//! | File | Decides |
+//! |---|---|
+//! | `nodes` | Whether one node could go, and what it is worth |
+//! | `pool` | How much may go of the nodes between which pods can move |
+//! | `knapsack` | The best set of nodes by those numbers alone |
+//! | `rehearsal` | Whether the scheduler would really place the pods of a set |
+//! | `choice` | The search that puts these together |
+//! | `drains` | Which pods go now, and when a node is let go |
+
+mod choice;
+mod drains;
+mod knapsack;
+mod nodes;
+mod pool;
+#[cfg(test)]
+mod properties;
+mod rehearsal;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use reseat_proto::{
+    Pod,
+    v1::{Avoided, Diagnostic, NodeFinding, TaintPurpose},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::{nodes::Prices, pool::Pool};
+use super::{Strategy, shared::utilization};
+use crate::{
+    cluster::{NodeId, PodView},
+    planner::{Offer, Planner},
+    policy::{Arguments, Place, Plugin, Point, Providers, selector::NameFilter, values::CountOrPercent},
+};
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Consolidate {
+    /// The nodes that stay are, together, at most this full in each resource that the moved pods request. 85 if unset.
+    target_utilization: f64,
+    /// How long a node must have been one that could go. 600 if unset.
+    underused_for_seconds: u32,
+    /// How many nodes are drained at one time, as a count or a percentage. 10% if unset, and never below 1.
+    max_nodes_at_once: CountOrPercent,
+    /// How many nodes stay in each zone. 1 if unset.
+    min_nodes_per_zone: u32,
+    /// Only exclude is supported.
+    evictable_namespaces: NameFilter,
+}
+
+impl Default for Consolidate {
+    fn default() -> Self {
+        Self {
+            target_utilization: 85.0,
+            underused_for_seconds: 600,
+            max_nodes_at_once: CountOrPercent::Percent(10.0),
+            min_nodes_per_zone: 1,
+            evictable_namespaces: NameFilter::default(),
+        }
+    }
+}
+
+/// One run over the cluster.
+struct Run<'r, 'p, 'a> {
+    args: &'r Consolidate,
+    planner: &'r mut Planner<'p, 'a>,
+    prices: Prices,
+    pools: Vec<Pool<'a>>,
+    /// What becomes of each node, and why.
+    notes: BTreeMap<NodeId, String>,
+}
+
+impl<'a> Run<'_, '_, 'a> {
+    fn nodes_at_once(&self) -> usize {
+        self.args.max_nodes_at_once.of(self.planner.selected_nodes().len()).max(1)
+    }
+
+    fn listing(&self, node: NodeId, message: &str, pods_left: usize) -> Avoided {
+        let allocatable = self.planner.cluster().nodes[node].allocatable();
+        Avoided {
+            message: message.into(),
+            pods_left: pods_left as u32,
+            cpu_millis: allocatable.cpu_millis,
+            gpus: allocatable.gpus(),
+            hourly_cost: self.prices.hourly_cost(node),
+            ..Avoided::default()
+        }
+    }
+}
+
+fn offer(pod: PodView<'_>) -> Offer<'_> {
+    Offer::new(pod, "NodeEmptied", "the other nodes can take all pods of its node".into())
+}
+
+impl Arguments for Consolidate {
+    fn check(&mut self, args: &Place<'_>, _: Providers) -> Result<(), Diagnostic> {
+        utilization::check_namespaces(&self.evictable_namespaces, args)?;
+        let is_percentage = self.target_utilization >= 1.0 && self.target_utilization <= 100.0;
+        args.get("targetUtilization").require(is_percentage, "give a percentage from 1 to 100")
+    }
+
+    fn selects(&self, pod: &Pod) -> bool {
+        self.evictable_namespaces.allows_namespace_of(pod)
+    }
+}
+
+impl Strategy for Consolidate {
+    const PLUGIN: Plugin = Plugin::new::<Self>("ConsolidateNodes", Point::Balance)
+        .tainting_for(TaintPurpose::Consolidate)
+        .even_on_one_node();
+
+    fn run(&self, planner: &mut Planner<'_, '_>) {
+        if let Some(why) = planner.hindrance_to_steering().map(String::from) {
+            return planner.warn(format_args!("it does not run: {why}"));
+        }
+        let (cluster, prices, pools) = (planner.cluster(), Prices::of(planner), Pool::all(planner));
+        let mut run = Run { args: self, planner, prices, pools, notes: BTreeMap::new() };
+        let mut drains = run.take_up_drains();
+        if drains.is_empty() {
+            drains = run.choose();
+        } else {
+            run.keep_clocks_running();
+        }
+        run.drain(drains);
+        let finding = |(node, note): (NodeId, String)| NodeFinding {
+            node: cluster.nodes[node].name.clone(),
+            note,
+            ..NodeFinding::default()
+        };
+        run.planner.report(run.notes.into_iter().map(finding));
+    }
+}

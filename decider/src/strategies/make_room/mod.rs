@@ -1,0 +1,185 @@
+//! Moves a few pods so that a Pending one fits, where the cluster has the room but only in pieces.
+//!
+//! It first picks a node for each Pending pod, and avoids them all, so that no replacement takes the room that
+//! is made for another. It then rehearses the moves, and picks again for a pod whose room does not come about.
+
+mod rooms;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use reseat_proto::{
+    Pod,
+    v1::{Avoided, Cause, Diagnostic, Obstacle, TaintPurpose},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::rooms::{Room, Rooms};
+use super::Strategy;
+use crate::{
+    cluster::{NodeId, PodView},
+    gates::Stance,
+    planner::{Offer, Planner, Want},
+    policy::{
+        Arguments, Place, Plugin, Point, Providers,
+        selector::{LabelSelector, NameFilter},
+    },
+    scheduler::{self, ClaimState},
+};
+
+/// Each pick looks at every node, so one plan makes only so many. Later plans help the other pods.
+const MAX_PICKS: usize = 128;
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct MakeRoom {
+    /// How long a pod must have been unschedulable, so that an autoscaler gets its turn first. 300 if unset.
+    pending_for_seconds: u32,
+    /// The most pods that are moved for one. 10 if unset.
+    max_evictions_per_pod: u32,
+    /// Which Pending pods to help.
+    namespaces: NameFilter,
+    /// Which Pending pods to help.
+    label_selector: LabelSelector,
+}
+
+impl Default for MakeRoom {
+    fn default() -> Self {
+        Self {
+            pending_for_seconds: 300,
+            max_evictions_per_pod: 10,
+            namespaces: NameFilter::default(),
+            label_selector: LabelSelector::default(),
+        }
+    }
+}
+
+fn offers<'a>(room: &Room<'a>) -> Vec<Offer<'a>> {
+    let message = format!("makes room for {}, which is Pending", room.pod.to_ref());
+    room.moves.iter().map(|mover| Offer::new(mover.pod, "MakesRoom", message.clone())).collect()
+}
+
+impl MakeRoom {
+    /// Why the pod gets no help, if it does not.
+    fn objection<'a>(&self, planner: &mut Planner<'_, 'a>, pod: PodView<'a>) -> Option<String> {
+        if !self.namespaces.allows_namespace_of(&pod) || !self.label_selector.matches(&pod.labels) {
+            return Some("its arguments leave the pod out".into());
+        } else if scheduler::predictable(planner.cluster(), pod).is_err()
+            || scheduler::claim_state(planner.cluster(), pod) != ClaimState::Ready
+        {
+            return Some("it may wait for a disk or a device, not only for room".into());
+        }
+        let Some((_, since)) =
+            pod.condition("PodScheduled").filter(|(condition, _)| condition.reason == "Unschedulable")
+        else {
+            return Some("the scheduler has not refused it yet".into());
+        };
+        let due = since.or(pod.created).unwrap_or(planner.now()) + Duration::from_secs(self.pending_for_seconds.into());
+        if planner.now() < due {
+            planner.recheck_at(due);
+            return Some(format!("it gets help from {due}, by pendingForSeconds"));
+        }
+        None
+    }
+
+    /// Gives up the nodes whose time is up, and returns the others that earlier plans have made room on.
+    fn take_up_rooms(planner: &mut Planner<'_, '_>) -> Vec<NodeId> {
+        let mut nodes = planner.inherited_taints();
+        for node in nodes.extract_if(.., |node| planner.now() >= planner.brief_deadline(*node)).collect::<Vec<_>>() {
+            planner.let_go(node, "no Pending pod has taken its room in ten minutes".into());
+        }
+        nodes
+    }
+
+    fn list<'a>(planner: &mut Planner<'_, 'a>, pod: PodView<'a>, node: NodeId, pods_left: usize) {
+        let listing = Avoided {
+            message: format!("has its room kept for {}", pod.to_ref()),
+            pods_left: pods_left as u32,
+            deadline: Some(planner.brief_deadline(node).into()),
+            ..Avoided::default()
+        };
+        planner.list_avoided(node, listing);
+        planner.list_start(pod, node);
+        planner.note(pod, || {
+            format!("room is made for it on {}, by moving {pods_left} more pod(s)", planner.cluster().nodes[node].name)
+        });
+    }
+
+    /// A room waits while an earlier one is open whose pod could take it without the reverse being true.
+    /// The two pods could otherwise swap, and leave one of them with nothing.
+    fn carry_out<'a>(
+        planner: &mut Planner<'_, 'a>,
+        rooms: Vec<Room<'a>>,
+        mut open: Vec<Room<'a>>,
+        inherited: &[NodeId],
+    ) {
+        for room in rooms {
+            let clashes =
+                |other: &Room<'a>| other.node != room.node && room.would_take(other.pod) != other.would_take(room.pod);
+            planner.stance = if inherited.contains(&room.node) { Stance::Finishing } else { Stance::Starting };
+            if let Some(other) = open.iter().find(|other| clashes(other)) {
+                let why = format!("it waits until {} has a node, which could take the same room", other.pod.to_ref());
+                for offer in offers(&room) {
+                    planner.keep(offer, Obstacle::new(Cause::AwaitsLanding, &why));
+                }
+                Self::list(planner, room.pod, room.node, room.moves.len());
+            } else if planner.carry_out_promptly(&offers(&room), Want::AWAY) || inherited.contains(&room.node) {
+                Self::list(planner, room.pod, room.node, room.moves.len());
+                open.push(room);
+            } else {
+                planner.note(room.pod, || {
+                    "room could be made for it, but the limits do not allow all of the moves now".into()
+                });
+            }
+        }
+    }
+}
+
+impl Arguments for MakeRoom {
+    fn check(&mut self, args: &Place<'_>, _: Providers) -> Result<(), Diagnostic> {
+        args.get("maxEvictionsPerPod").require(self.max_evictions_per_pod > 0, "give at least 1")
+    }
+
+    /// Its namespaces and labels are about the pods that it helps, not those that it moves.
+    fn selects(&self, _: &Pod) -> bool {
+        true
+    }
+}
+
+impl Strategy for MakeRoom {
+    const PLUGIN: Plugin =
+        Plugin::new::<Self>("MakeRoomForPendingPods", Point::Deschedule).tainting_for(TaintPurpose::MakeRoom);
+
+    fn run(&self, planner: &mut Planner<'_, '_>) {
+        if let Some(why) = planner.hindrance_to_steering().map(String::from) {
+            return planner.warn(format_args!("it does not run: {why}"));
+        }
+        let inherited = Self::take_up_rooms(planner);
+        let (mut wanting, mut open) = (Vec::new(), Vec::new());
+        for pod in planner.refused_pods() {
+            match planner.placement().arrival(pod) {
+                // Its room is made, but for pods that have yet to terminate.
+                Some(node) if inherited.contains(&node) => {
+                    Self::list(planner, pod, node, 0);
+                    open.push(Room::made(planner, pod, node));
+                }
+                Some(_) => planner.note(pod, || "it gets a node once pods that are on their way out have gone".into()),
+                None => match self.objection(planner, pod) {
+                    Some(why) => planner.note(pod, || why),
+                    None => wanting.push(pod),
+                },
+            }
+        }
+        let rooms = Rooms::new(planner, self.max_evictions_per_pod as usize, &inherited).find(&wanting, MAX_PICKS);
+        for room in &rooms {
+            planner.avoid(room.node);
+        }
+        let picked: Vec<_> = rooms.iter().map(|room| room.node).chain(inherited.iter().copied()).collect();
+        Self::carry_out(planner, rooms, open, &inherited);
+        for node in picked {
+            planner.lift_unless_listed(node);
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! Picks a node for each Pending pod, and the fewest pods to move off it.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use reseat_proto::v1::Resources;
+
+use crate::{
+    cluster::{NodeId, NodeSet, PodId, PodView},
+    gates::Stance,
+    planner::{Mover, Planner, Want},
+    scheduler::{World, shortage},
+    strategies::shared::occupies,
+};
+
+/// How many sets of pods of each size are tried on one node.
+const MAX_SETS: usize = 200;
+
+/// The room that is made for one Pending pod.
+pub(super) struct Room<'a> {
+    pub(super) pod: PodView<'a>,
+    pub(super) node: NodeId,
+    /// The largest first.
+    pub(super) moves: Vec<Mover<'a>>,
+    /// What the node has free once they have gone.
+    free: Resources,
+}
+
+impl<'a> Room<'a> {
+    /// For a pod that the simulation has on the node already.
+    pub(super) fn made(planner: &mut Planner<'_, 'a>, pod: PodView<'a>, node: NodeId) -> Self {
+        let (scheduler, placement) = planner.scheduler();
+        let mut free = scheduler.free_in_the_end(placement, node);
+        free.add(pod.requests(), 1);
+        Self { pod, node, moves: Vec::new(), free }
+    }
+
+    /// Whether another Pending pod is small enough for it.
+    pub(super) fn would_take(&self, other: PodView<'_>) -> bool {
+        shortage(other.requests(), Resources::NONE, &self.free).is_none()
+    }
+}
+
+fn held<'a>(pod: PodView<'a>) -> &'a Resources {
+    pod.pod.template.held.as_ref().unwrap_or(pod.pod.requests())
+}
+
+/// The fewest of `amounts` that add up to 1 in every position, by their own positions. They are in the order in
+/// which they are preferred. `None` if it takes more than `most`.
+fn fewest(amounts: &[Vec<f64>], most: usize) -> Option<Vec<usize>> {
+    struct Search<'s> {
+        amounts: &'s [Vec<f64>],
+        /// By position of a pod, then of a resource: the largest amount from there on.
+        largest: Vec<Vec<f64>>,
+        steps_left: usize,
+        taken: Vec<usize>,
+    }
+    impl Search<'_> {
+        fn cover(&mut self, lacking: &[f64], from: usize, more: usize) -> bool {
+            if lacking.iter().all(|&share| share <= 1e-12) {
+                return true;
+            }
+            for at in from..self.amounts.len() {
+                let is_in_reach = lacking
+                    .iter()
+                    .zip(&self.largest[at])
+                    .all(|(share, largest)| *share <= largest * more as f64 + 1e-12);
+                if !is_in_reach || self.steps_left == 0 {
+                    break;
+                }
+                self.steps_left -= 1;
+                self.taken.push(at);
+                let rest: Vec<_> =
+                    lacking.iter().zip(&self.amounts[at]).map(|(share, amount)| share - amount).collect();
+                if self.cover(&rest, at + 1, more - 1) {
+                    return true;
+                }
+                self.taken.pop();
+            }
+            false
+        }
+    }
+    let mut largest = amounts.to_vec();
+    for at in (1..largest.len()).rev() {
+        largest[at - 1] = largest[at - 1].iter().zip(&largest[at]).map(|(own, later)| own.max(*later)).collect();
+    }
+    let (lacking, mut search) =
+        (vec![1.0; amounts.first()?.len()], Search { amounts, largest, steps_left: 0, taken: Vec::new() });
+    let is_found = (1..=most.min(amounts.len())).any(|size| {
+        search.steps_left = MAX_SETS;
+        search.cover(&lacking, 0, size)
+    });
+    is_found.then_some(search.taken)
+}
+
+pub(super) struct Rooms<'r, 'p, 'a> {
+    planner: &'r mut Planner<'p, 'a>,
+    max_moves: usize,
+    /// The nodes that earlier plans have begun to make room on.
+    inherited: &'r [NodeId],
+    picked: Vec<Room<'a>>,
+    /// `None` for a pod that cannot be moved.
+    movers: HashMap<PodId, Option<Mover<'a>>>,
+    /// The nodes on which a rehearsal has not brought a pod's room about.
+    failed: HashSet<(PodId, NodeId)>,
+}
+
+impl<'r, 'p, 'a> Rooms<'r, 'p, 'a> {
+    pub(super) fn new(planner: &'r mut Planner<'p, 'a>, max_moves: usize, inherited: &'r [NodeId]) -> Self {
+        Self {
+            planner,
+            max_moves,
+            inherited,
+            picked: Vec::new(),
+            movers: HashMap::default(),
+            failed: HashSet::default(),
+        }
+    }
+
+    /// The rooms that can be made for these pods, in the order in which to make them. An earlier pod is never
+    /// left without help for a later one's sake.
+    pub(super) fn find(mut self, wanting: &[PodView<'a>], mut picks_left: usize) -> Vec<Room<'a>> {
+        let mut hopeless = HashSet::default();
+        for &pod in wanting {
+            let shape = (Arc::as_ptr(&pod.template), Arc::as_ptr(&pod.node_rules), &pod.pod.claims);
+            if hopeless.contains(&shape) {
+                self.planner.note(pod, || "no room can be made for it, as for its twin".into());
+            } else if !self.help(pod, &mut picks_left) {
+                hopeless.insert(shape);
+            }
+        }
+        self.sort();
+        self.picked
+    }
+
+    /// Adds a room for the pod with which all rooms pass a rehearsal. Returns whether there is one.
+    fn help(&mut self, pod: PodView<'a>, picks_left: &mut usize) -> bool {
+        while *picks_left > 0 && !self.planner.is_abandoned() {
+            *picks_left -= 1;
+            let room = match self.pick(pod) {
+                Ok(room) => room,
+                Err(why) => {
+                    self.planner.note(pod, || why);
+                    return false;
+                }
+            };
+            let node = room.node;
+            self.picked.push(room);
+            self.sort();
+            let Err(culprit) = self.rehearse() else { return true };
+            let own = self.picked.extract_if(.., |room| room.pod.id == pod.id).next();
+            match culprit
+                .filter(|&culprit| own.is_some_and(|room| room.moves.iter().any(|mover| mover.pod.id == culprit)))
+            {
+                Some(culprit) => drop(self.movers.insert(culprit, None)),
+                None => drop(self.failed.insert((pod.id, node))),
+            }
+        }
+        self.planner.note(pod, || "other Pending pods have their turn first".into());
+        false
+    }
+
+    /// A small pod would take part of a large one's room while that is being made, so its own comes first.
+    fn sort(&mut self) {
+        let size = |pod: PodView<'_>| (pod.requests().gpus(), pod.requests().cpu_millis, pod.requests().memory_bytes);
+        self.picked.sort_by_key(|room| size(room.pod));
+    }
+
+    /// # Errors
+    ///
+    /// The pod that has no place, or `None` if all have and yet a Pending pod gets no node.
+    fn rehearse(&mut self) -> Result<(), Option<PodId>> {
+        let rooms = &self.picked;
+        self.planner.tentatively(|planner| {
+            for room in rooms {
+                planner.avoid(room.node);
+            }
+            for &mover in rooms.iter().flat_map(|room| &room.moves) {
+                planner.rehearse_move(mover, Want::AWAY).map_err(|_| Some(mover.pod.id))?;
+            }
+            if rooms.iter().all(|room| planner.placement().arrival(room.pod).is_some()) { Ok(()) } else { Err(None) }
+        })
+    }
+
+    /// The room that takes the fewest moves, and of those the least that is moved.
+    fn pick(&mut self, pod: PodView<'a>) -> Result<Room<'a>, String> {
+        let (scheduler, placement) = self.planner.scheduler();
+        let mut nodes: NodeSet = scheduler.feasible_but_for_room(placement, pod);
+        nodes.retain(|node| {
+            shortage(pod.requests(), Resources::NONE, placement.cluster.nodes[node].allocatable()).is_none()
+        });
+        if nodes.is_empty() {
+            return Err("no node would take it even if it were empty, so it lacks more than room".into());
+        }
+        let mut best = None::<((usize, f64), Room<'a>)>;
+        for node in nodes.and(self.planner.nodes()).iter() {
+            let is_inherited = self.inherited.contains(&node);
+            let is_open = is_inherited
+                || self.planner.objection_to_tainting(node).is_none()
+                    && self.planner.placement().arriving[node].pods == 0;
+            if !is_open || self.failed.contains(&(pod.id, node)) {
+                continue;
+            }
+            let most = best.as_ref().map_or(self.max_moves, |((moves, _), _)| *moves);
+            let Some(room) = self.room_on(pod, node, most) else { continue };
+            let allocatable = self.planner.cluster().nodes[node].allocatable();
+            let share =
+                |size: &Resources| size.cpu_millis as f64 / allocatable.cpu_millis.max(1) as f64 + size.gpus() as f64;
+            let rank = (
+                room.moves.len(),
+                if is_inherited { 0.0 } else { room.moves.iter().map(|mover| share(held(mover.pod))).sum() },
+            );
+            if best.as_ref().is_none_or(|(other, _)| rank < *other) {
+                best = Some((rank, room));
+            }
+        }
+        let none = || {
+            format!("no node has room for it after moving up to {} pods that may go and have a place", self.max_moves)
+        };
+        best.map(|(_, room)| room).ok_or_else(none)
+    }
+
+    fn room_on(&mut self, pod: PodView<'a>, node: NodeId, most: usize) -> Option<Room<'a>> {
+        let (scheduler, placement) = self.planner.scheduler();
+        let (mut free, mut moved) = (scheduler.free_in_the_end(placement, node), Vec::new());
+        for earlier in self.picked.iter().filter(|room| room.node == node) {
+            free.add(earlier.pod.requests(), -1);
+            for mover in &earlier.moves {
+                free.add(held(mover.pod), 1);
+                moved.push(mover.pod.id);
+            }
+        }
+        let wanted = pod.pod.requests();
+        let names =
+            ["cpu", "memory", "pods"].into_iter().chain(wanted.others.iter().map(|amount| amount.name.as_str()));
+        let lacking: Vec<_> = names
+            .map(|name| (name, wanted.get(name) - free.get(name)))
+            .filter(|&(name, lacks)| lacks > 0 && wanted.get(name) > 0)
+            .collect();
+        if lacking.is_empty() {
+            return Some(Room { pod, node, moves: Vec::new(), free });
+        }
+        let priority = |pod: &PodView<'_>| pod.template.priority.unwrap_or(0);
+        let shares = |other: PodView<'a>| {
+            Vec::from_iter(lacking.iter().map(|&(name, lacks)| (held(other).get(name) as f64 / lacks as f64).min(1.0)))
+        };
+        let others = self
+            .planner
+            .pods_on(node)
+            .into_iter()
+            .filter(|other| occupies(other) && priority(other) <= priority(&pod) && !moved.contains(&other.id));
+        let mut others: Vec<_> = others.map(|other| (shares(other), other)).collect();
+        // The most useful first, and of those the smallest.
+        let merit = |(shares, other): &(Vec<f64>, PodView<'a>)| {
+            (shares.iter().sum::<f64>(), -held(*other).gpus(), -held(*other).cpu_millis)
+        };
+        others.sort_by(|a, b| merit(b).partial_cmp(&merit(a)).unwrap_or(std::cmp::Ordering::Equal));
+        // To ask whether a pod can be moved costs far more than to pick it, so only the picked ones are asked about.
+        loop {
+            others.retain(|(_, other)| !matches!(self.movers.get(&other.id), Some(None)));
+            let amounts: Vec<_> = others.iter().map(|(shares, _)| shares.clone()).collect();
+            let moves: Option<Vec<_>> =
+                fewest(&amounts, most)?.into_iter().map(|at| self.mover(others[at].1)).collect();
+            if let Some(moves) = moves {
+                moves.iter().for_each(|mover| free.add(held(mover.pod), 1));
+                return Some(Room { pod, node, moves, free });
+            }
+        }
+    }
+
+    /// `None` unless the pod is free to go, and fits another node.
+    fn mover(&mut self, pod: PodView<'a>) -> Option<Mover<'a>> {
+        *self.movers.entry(pod.id).or_insert_with(|| {
+            let is_begun = pod.at.is_some_and(|node| self.inherited.contains(&node));
+            self.planner.stance = if is_begun { Stance::Finishing } else { Stance::Starting };
+            let mover = self.planner.free_to_go(pod).ok()?;
+            let (scheduler, placement) = self.planner.scheduler();
+            (!scheduler.with_room(placement, pod, World::Gone).without(pod.at).is_empty()).then_some(mover)
+        })
+    }
+}

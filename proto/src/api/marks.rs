@@ -1,0 +1,125 @@
+//! What reseat writes on nodes and pods. Each change is recorded on its object, so that any later process can
+//! finish or undo it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Pod, Time,
+    v1::{Node, Taint, TaintPurpose},
+};
+
+/// The key of the taint that steers the scheduler away from a node.
+pub const AVOID: &str = "reseat.io/avoid";
+/// The annotation of a node that holds an [`AvoidedMark`].
+pub const AVOIDED: &str = "reseat.io/avoided";
+/// The annotation of a pod that holds a [`DetachedMark`].
+pub const DETACHED: &str = "reseat.io/detached";
+/// The label by which a Deployment's ReplicaSet holds its pods.
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+
+/// Who has tainted a node, and when.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AvoidedMark {
+    /// The installation, named by the ConfigMap of its state.
+    pub by: String,
+    /// When the taint got its purpose.
+    #[serde(with = "rfc3339")]
+    pub since: Time,
+}
+
+/// What it takes to finish or to undo the move of a pod that is replaced first.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct DetachedMark {
+    /// The value of the label that was removed.
+    pub hash: String,
+    /// When the move is undone, if the replacement is not Ready by then.
+    #[serde(with = "rfc3339")]
+    pub deadline: Time,
+    /// How many other pods of the Deployment were ready.
+    pub ready: usize,
+    /// When the newest pod of the Deployment was created. A newer one is a replacement.
+    #[serde(with = "rfc3339")]
+    pub newest: Time,
+    /// The profile that wants the pod gone.
+    pub profile: String,
+    /// The strategy that does.
+    pub strategy: String,
+    /// Why it does.
+    pub reason: String,
+}
+
+mod rfc3339 {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    use crate::Time;
+
+    pub(super) fn serialize<S: Serializer>(time: &Time, output: S) -> Result<S::Ok, S::Error> {
+        output.collect_str(time)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Time, D::Error> {
+        String::deserialize(input)?.parse().map_err(D::Error::custom)
+    }
+}
+
+impl TaintPurpose {
+    /// All but `Unspecified`.
+    pub const ALL: [Self; 3] = [Self::Consolidate, Self::MakeRoom, Self::Relieve];
+
+    /// The value of the taint.
+    pub fn value(self) -> &'static str {
+        match self {
+            Self::Unspecified => "",
+            Self::Consolidate => "consolidate",
+            Self::MakeRoom => "make-room",
+            Self::Relieve => "relieve",
+        }
+    }
+
+    /// The taint.
+    pub fn taint(self) -> Taint {
+        Taint { key: AVOID.into(), value: self.value().into(), effect: "PreferNoSchedule".into() }
+    }
+}
+
+impl Taint {
+    /// Whether it is the one that reseat steers with, of any installation.
+    pub fn is_steering(&self) -> bool {
+        self.key == AVOID && self.effect == "PreferNoSchedule"
+    }
+}
+
+impl Node {
+    /// Why reseat avoids it, if it does. A purpose that this release does not know is `Unspecified`.
+    pub fn avoided_for(&self) -> Option<TaintPurpose> {
+        let taint = self.taints.iter().find(|taint| taint.is_steering())?;
+        Some(TaintPurpose::ALL.into_iter().find(|purpose| purpose.value() == taint.value).unwrap_or_default())
+    }
+
+    /// `None` if the annotation is absent, or cannot be read.
+    pub fn avoided_mark(&self) -> Option<AvoidedMark> {
+        serde_json::from_str(self.annotation(AVOIDED)?).ok()
+    }
+
+    /// Whether it has a taint that another installation has set. One that nobody claims is anybody's to lift.
+    pub fn is_avoided_by_other_than(&self, installation: &str) -> bool {
+        !installation.is_empty()
+            && self.avoided_for().is_some()
+            && self.avoided_mark().is_some_and(|mark| mark.by != installation)
+    }
+}
+
+impl Pod {
+    /// Whether it has been taken out of its ReplicaSet, to be evicted once its replacement is Ready.
+    pub fn is_detached(&self) -> bool {
+        self.annotation(DETACHED).is_some() && self.labels.get(TEMPLATE_HASH).is_none()
+    }
+
+    /// `None` if it is not detached, or the annotation cannot be read.
+    pub fn detached_mark(&self) -> Option<DetachedMark> {
+        let mark: DetachedMark = serde_json::from_str(self.annotation(DETACHED)?).ok()?;
+        (self.is_detached() && !mark.hash.is_empty()).then_some(mark)
+    }
+}
