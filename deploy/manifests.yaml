@@ -127,6 +127,7 @@ metadata:
     app.kubernetes.io/version: 0.1.0
 rules:
 - {apiGroups: [""], resources: [configmaps], resourceNames: ["reseat-state"], verbs: [get, watch, create, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: ["reseat-state-status"], verbs: [get, create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -189,6 +190,15 @@ spec:
         - "--state=kube-system/reseat-state"
         - --descheduling-interval=5m
         - "--v=3"
+        ports:
+        - containerPort: 10258
+          protocol: TCP
+        resources:
+          limits:
+            memory: 256Mi
+          requests:
+            cpu: 100m
+            memory: 256Mi
         livenessProbe:
           httpGet:
             path: /healthz
@@ -196,21 +206,12 @@ spec:
             scheme: HTTPS
           initialDelaySeconds: 3
           timeoutSeconds: 5
-        ports:
-        - containerPort: 10258
-          protocol: TCP
         readinessProbe:
           httpGet:
             path: /readyz
             port: 10258
             scheme: HTTPS
           timeoutSeconds: 5
-        resources:
-          limits:
-            memory: 256Mi
-          requests:
-            cpu: 100m
-            memory: 256Mi
         volumeMounts:
         - {name: policy, mountPath: /policy-dir, readOnly: true}
       volumes:

@@ -132,7 +132,7 @@ mod tests {
 
     #[test]
     fn a_plan_of_version_1_opens() {
-        let pods = read_plan(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/plan-v1.json")).unwrap();
+        let [pods, _] = read_plan(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/plan-v1.json")).unwrap();
         let uids: Vec<_> = pods.iter().map(|pod| pod.uid.as_str()).collect();
         assert_eq!(uids, ["uid-web-5", "uid-api-0", "uid-api-1", "uid-web-3"]);
     }

@@ -244,6 +244,20 @@ impl Node {
         self
     }
 
+    pub(crate) fn annotation(mut self, key: &str, value: &str) -> Self {
+        self.0[0]["metadata"]["annotations"][key] = json!(value);
+        self
+    }
+
+    /// With reseat's taint, which the installation `us` has set so many seconds ago.
+    pub(crate) fn avoided(mut self, purpose: &str, seconds: i64) -> Self {
+        push(
+            &mut self.0[0]["spec"]["taints"],
+            json!({"key": "reseat.io/avoid", "value": purpose, "effect": "PreferNoSchedule"}),
+        );
+        self.annotation("reseat.io/avoided", &json!({"by": "us", "since": ago(seconds)}).to_string())
+    }
+
     pub(crate) fn cordoned(mut self) -> Self {
         self.0[0]["spec"]["unschedulable"] = json!(true);
         self
@@ -294,7 +308,19 @@ pub(crate) fn untainting() -> PolicyText {
     policy("RemovePodsViolatingNodeTaints", "{}")
 }
 
+/// That of the installation `us`, which can carry out everything.
+pub(crate) fn able() -> Context {
+    let abilities =
+        v1::Abilities { steers: true, replaces_first: true, installation: "us".into(), ..Default::default() };
+    Context { abilities, ..Context::default() }
+}
+
 impl Cluster {
+    /// The plan for a caller that can steer and replace first.
+    pub(crate) fn moves(&self, policy: PolicyText) -> Plan {
+        self.plan_with(policy, NOON, &able())
+    }
+
     pub(crate) fn with(mut self, object: Value) -> Self {
         self.0.push(object);
         self
@@ -417,6 +443,10 @@ impl Plan {
             .iter()
             .map(|eviction| (name(&eviction.pod), eviction.landing.as_ref().unwrap().node.as_str()))
             .collect()
+    }
+
+    pub(crate) fn avoided(&self) -> Vec<&str> {
+        self.0.avoided.iter().map(|avoided| avoided.node.as_str()).collect()
     }
 
     pub(crate) fn motive(&self, pod: &str) -> &Motive {

@@ -1,7 +1,8 @@
 # The values of kubernetes-sigs/descheduler's chart mean the same here. Those from `state` on are reseat's.
 
 # Deployment, or CronJob. Triggers and prompt rechecks need a Deployment.
-kind: Deployment
+# If it is empty, this is a CronJob where `schedule` is set, and otherwise a Deployment.
+kind: ""
 
 image:
   repository: reseat
@@ -12,6 +13,7 @@ imagePullSecrets: []
 
 # The policy, without apiVersion and kind. It goes through `tpl`.
 # If it has no `profiles`, its keys are laid over files/default-policy.yaml.
+# With null, the chart makes no ConfigMap, and the actuator reads one of your own with the release's full name.
 deschedulerPolicy: {}
 deschedulerPolicyAPIVersion: descheduler/v1alpha2
 
@@ -33,10 +35,12 @@ leaderElection:
 podDisruptionBudget:
   enabled: false
   # minAvailable: 1
+  annotations: {}
 
 # For a CronJob. It also takes timeZone, startingDeadlineSeconds, successfulJobsHistoryLimit,
 # failedJobsHistoryLimit, ttlSecondsAfterFinished and activeDeadlineSeconds.
-schedule: "*/2 * * * *"
+# The schedule is "*/2 * * * *" if it is empty.
+schedule: ""
 suspend: false
 cronJobApiVersion: batch/v1
 
@@ -46,6 +50,11 @@ namespaceOverride: ""
 commonLabels: {}
 podLabels: {}
 podAnnotations: {}
+deploymentAnnotations: {}
+cronJobAnnotations: {}
+cronJobLabels: {}
+jobAnnotations: {}
+jobLabels: {}
 
 resources:
   requests: {cpu: 100m, memory: 256Mi}
@@ -67,6 +76,10 @@ dnsConfig: {}
 env: []
 extraVolumes: []
 extraVolumeMounts: []
+initContainers: []
+# For a token of your own, unless automountServiceAccountToken is true.
+extraServiceAccountVolumes: []
+extraServiceAccountVolumeMounts: []
 
 ports:
 - {containerPort: 10258, protocol: TCP}
@@ -90,6 +103,7 @@ service:
 serviceMonitor:
   # This makes the Service too.
   enabled: false
+  apiVersion: monitoring.coreos.com/v1
   namespace: ""
   additionalLabels: {}
   interval: ""
@@ -103,6 +117,20 @@ serviceMonitor:
 state:
   namespace: kube-system
   name: reseat-state
+
+# Lay the `reseat:` keys of files/default-policy.yaml under a policy that has its own `profiles`.
+safeguards:
+  enabled: false
+
+# Let the actuator set its soft taint on nodes. ConsolidateNodes, MakeRoomForPendingPods and `landing.steer` need
+# it. An admission policy forbids every other change to a node, so this takes Kubernetes 1.30 or later.
+steering:
+  enabled: false
+
+# Start a lone replica's replacement before evicting it. This lets the actuator detach pods from their ReplicaSet,
+# under an admission policy as above, and adds `reseat.replaceFirst: {when: Needed}` to a policy that has none.
+replaceFirst:
+  enabled: false
 
 # Plan in separate pods, over mutual TLS.
 decider:

@@ -79,7 +79,7 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, cluster: east}
       exp_annotations:
-        summary: Replacements of evicted pods are left Pending. Set reseat.landing.require.
+        summary: Replacements of evicted pods are left Pending, or never created. Set reseat.landing.require.
 - interval: 1m
   input_series:
   - {series: 'reseat_evictions_unknown_total{cluster="east"}', values: 0x20 1+1x40}
@@ -113,3 +113,47 @@ tests:
     - exp_labels: {severity: warning}
       exp_annotations:
         summary: The deciders shed calls. Add replicas.
+- interval: 1m
+  input_series:
+  - {series: 'reseat_overdue{cluster="east",kind="taint"}', values: 0x20 1x40}
+  alert_rule_test:
+  - {alertname: ReseatTaintOverdue, eval_time: 19m}
+  - alertname: ReseatTaintOverdue
+    eval_time: 55m
+    exp_alerts:
+    - exp_labels: {severity: warning, cluster: east}
+      exp_annotations:
+        summary: A node keeps reseat's taint past its deadline. Check the log, or run reseat release.
+- interval: 1m
+  input_series:
+  - {series: 'reseat_overdue{cluster="east",kind="detached_pod"}', values: 0x20 1x40}
+  alert_rule_test:
+  - {alertname: ReseatPodLeftDetached, eval_time: 19m}
+  - alertname: ReseatPodLeftDetached
+    eval_time: 55m
+    exp_alerts:
+    - exp_labels: {severity: warning, cluster: east}
+      exp_annotations:
+        summary: A pod runs outside its ReplicaSet past its deadline. Its events say why.
+- interval: 1m
+  input_series:
+  - {series: 'reseat_taint_failures_total{cluster="east"}', values: 0x20 1+1x40}
+  alert_rule_test:
+  - {alertname: ReseatTaintsRefused, eval_time: 19m}
+  - alertname: ReseatTaintsRefused
+    eval_time: 55m
+    exp_alerts:
+    - exp_labels: {severity: warning, cluster: east}
+      exp_annotations:
+        summary: Nodes cannot be tainted, so nothing that needs steering is done.
+- interval: 1m
+  input_series:
+  - {series: 'reseat_moves_undone_total{cluster="east"}', values: 0x20 1+1x40}
+  alert_rule_test:
+  - {alertname: ReseatMovesUndone, eval_time: 19m}
+  - alertname: ReseatMovesUndone
+    eval_time: 55m
+    exp_alerts:
+    - exp_labels: {severity: warning, cluster: east}
+      exp_annotations:
+        summary: Replacements that are started first do not become Ready.

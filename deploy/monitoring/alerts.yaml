@@ -39,11 +39,11 @@ groups:
     annotations:
       summary: Evictions have been paused for a day.
   - alert: ReseatReplacementsPending
-    expr: sum by (cluster) (increase(reseat_moves_total{result="pending"}[30m])) >= 3
+    expr: sum by (cluster) (increase(reseat_moves_total{result=~"pending|missing"}[30m])) >= 3
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: Replacements of evicted pods are left Pending. Set reseat.landing.require.
+      summary: Replacements of evicted pods are left Pending, or never created. Set reseat.landing.require.
   - alert: ReseatOutcomesUnknown
     expr: sum by (cluster) (increase(reseat_evictions_unknown_total[30m])) >= 3
     for: 5m
@@ -56,6 +56,30 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Background evictions expire or run past their time.
+  - alert: ReseatTaintOverdue
+    expr: max by (cluster) (reseat_overdue{kind="taint"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: A node keeps reseat's taint past its deadline. Check the log, or run reseat release.
+  - alert: ReseatPodLeftDetached
+    expr: max by (cluster) (reseat_overdue{kind="detached_pod"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: A pod runs outside its ReplicaSet past its deadline. Its events say why.
+  - alert: ReseatTaintsRefused
+    expr: sum by (cluster) (increase(reseat_taint_failures_total[30m])) >= 3
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Nodes cannot be tainted, so nothing that needs steering is done.
+  - alert: ReseatMovesUndone
+    expr: sum by (cluster) (increase(reseat_moves_undone_total[1h])) >= 3
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Replacements that are started first do not become Ready.
   - alert: ReseatDecidersOverloaded
     expr: sum(rate(reseat_decider_shed_total[5m])) > 0.1
     for: 15m

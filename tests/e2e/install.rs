@@ -9,28 +9,28 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-struct Release<'a> {
+pub(crate) struct Release<'a> {
     plane: &'a Plane,
     objects: Vec<Value>,
     /// Stands for the containers' file systems.
     root: TempDir,
 }
 
-fn render(plane: &Plane, name: &str, values: &Value) -> Finished {
+pub(crate) fn render(plane: &Plane, name: &str, values: &Value) -> Finished {
     let mut helm = Command::new("helm");
     helm.env("KUBECONFIG", "/nonexistent").args(["template", name]).arg(repository("deploy/chart"));
     Process::spawn(helm.args(["--namespace=kube-system", "-f", &plane.file(&values.to_string())])).finish()
 }
 
 impl<'a> Release<'a> {
-    fn install(plane: &'a Plane, name: &str, values: Value) -> Self {
+    pub(crate) fn install(plane: &'a Plane, name: &str, values: Value) -> Self {
         let mut objects: Vec<Value> = serde_saphyr::from_multiple(&render(plane, name, &values).succeeds()).unwrap();
         objects.retain(Value::is_object);
         objects.iter().for_each(|object| plane.admin.create_strictly(object));
         Self { plane, objects, root: TempDir::new().unwrap() }
     }
 
-    fn object(&self, kind: &str, named: &str) -> &Value {
+    pub(crate) fn object(&self, kind: &str, named: &str) -> &Value {
         self.objects.iter().find(|object| object["kind"] == kind && name(object) == named).unwrap()
     }
 
@@ -58,19 +58,24 @@ impl<'a> Release<'a> {
             .collect()
     }
 
-    fn kubeconfig(&self, pod: &Value) -> String {
-        let account = pod["serviceAccountName"].as_str().unwrap();
-        let path = format!("/api/v1/namespaces/kube-system/serviceaccounts/{account}/token");
+    /// A client with the token of this service account.
+    pub(crate) fn account(&self, name: &str) -> Client {
+        let path = format!("/api/v1/namespaces/kube-system/serviceaccounts/{name}/token");
         let request = self.plane.admin.call(Method::POST, &path, &json!({"spec": {}})).unwrap();
-        self.plane.kubeconfig_for(&self.plane.admin.url, json!({"token": request["status"]["token"]}))
+        Client::new(self.plane.admin.url.clone(), request["status"]["token"].as_str().unwrap().into())
     }
 
-    fn actuator(&self, pod: &Value, more: &[&str]) -> Actuator {
+    pub(crate) fn kubeconfig(&self, pod: &Value) -> String {
+        let token = self.account(pod["serviceAccountName"].as_str().unwrap()).token;
+        self.plane.kubeconfig_for(&self.plane.admin.url, json!({"token": token}))
+    }
+
+    pub(crate) fn actuator(&self, pod: &Value, more: &[&str]) -> Actuator {
         let (args, kubeconfig) = (self.mount(pod), format!("--kubeconfig={}", self.kubeconfig(pod)));
         Actuator::with_flags(&[&borrowed(&args), more, &[kubeconfig.as_str()]].concat())
     }
 
-    fn pod(&self, deployment: &str) -> &Value {
+    pub(crate) fn pod(&self, deployment: &str) -> &Value {
         &self.object("Deployment", deployment)["spec"]["template"]["spec"]
     }
 }

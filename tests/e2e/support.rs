@@ -6,7 +6,7 @@ pub(crate) use std::{
 };
 
 pub(crate) use reseat_tests::{
-    Finished, Plane, Process, Signal, Value, free_port, http_client, json,
+    Client, Finished, Plane, Process, Signal, Value, free_port, http_client, json,
     objects::*,
     proxy::{Fault, Proxy},
     repository, wait_for, wait_until,

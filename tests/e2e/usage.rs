@@ -21,6 +21,11 @@ pub(crate) fn serve_metrics(plane: &Plane) {
     }
 }
 
+pub(crate) fn node_uses(plane: &Plane, node: &str, cpu: &str) {
+    let usage = json!({"cpu": cpu, "memory": "1Gi"});
+    plane.admin.create(json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": "NodeMetrics", "metadata": {"name": node}, "usage": usage}));
+}
+
 pub(crate) fn pod_uses(plane: &Plane, pod: &str, usage: Value) {
     let (metadata, containers) =
         (json!({"namespace": NAMESPACE, "name": pod}), json!([{"name": "main", "usage": usage}]));
@@ -38,9 +43,8 @@ fn balances_by_the_metrics_api_and_does_nothing_without_it() {
     assert!(run.code == Some(0) && run.log.contains("cannot list nodes.metrics.k8s.io"), "{}", run.log);
 
     serve_metrics(&plane);
-    for (name, cpu) in [("old", "24000000000n"), ("new", "1")] {
-        plane.admin.create(json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": "NodeMetrics", "metadata": {"name": name}, "usage": {"cpu": cpu, "memory": "1Gi"}}));
-    }
+    node_uses(&plane, "old", "24000000000n");
+    node_uses(&plane, "new", "1");
     ["b-0", "c-0"].iter().for_each(|pod| pod_uses(&plane, pod, json!({"cpu": "9", "memory": "1Mi"})));
     Actuator::start_as(&plane, &plane.grant(upstream_rbac()), &policy, &[])
         .finish()

@@ -33,7 +33,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub(crate) fn new(url: String, token: String) -> Self {
+    pub fn new(url: String, token: String) -> Self {
         Self { url, token, http: http_client() }
     }
 
@@ -105,7 +105,7 @@ impl Client {
     }
 
     /// Each object that is there, and then each that is added or changed, until the watch ends.
-    pub(crate) fn follow(&self, path: &str) -> impl Iterator<Item = Value> + use<> {
+    pub fn follow(&self, path: &str) -> impl Iterator<Item = Value> + use<> {
         let response = self.request(Method::GET, &format!("{path}?watch=true&resourceVersion=0")).send();
         let lines = response.into_iter().flat_map(|response| BufReader::new(response).lines().map_while(Result::ok));
         let events = lines.filter_map(|line| line.parse::<Value>().ok());

@@ -56,7 +56,7 @@ fn sync(client: &Client, pod: &Value) {
             &path,
             &json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}),
         );
-    } else if pod["status"]["phase"] == "Pending" {
+    } else if pod["status"]["phase"] == "Pending" && !is_stalled(client, pod) {
         let conditions =
             ["PodScheduled", "Ready"].map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now()}));
         let status = json!({"phase": "Running", "startTime": now(), "conditions": conditions});
@@ -66,4 +66,11 @@ fn sync(client: &Client, pod: &Value) {
             &json!({"metadata": {"uid": metadata["uid"]}, "status": status}),
         );
     }
+}
+
+/// A slow pod never starts on a node that is annotated [`MANUAL`].
+fn is_stalled(client: &Client, pod: &Value) -> bool {
+    let node = || client.get(&format!("/api/v1/nodes/{}", pod["spec"]["nodeName"].as_str()?));
+    pod["metadata"]["annotations"][SLOW].is_string()
+        && node().is_some_and(|node| node["metadata"]["annotations"][MANUAL].is_string())
 }

@@ -164,7 +164,12 @@ impl Plane {
 
     /// Starts the controllers and the scheduler. Pods that were placed before stay where they are.
     pub fn start_controllers(&mut self) {
-        self.component("kube-controller-manager", &[&format!("--controllers={CONTROLLERS}")]);
+        self.start_controllers_with("");
+    }
+
+    /// The same, with more controllers, each after a comma.
+    pub fn start_controllers_with(&mut self, more: &str) {
+        self.component("kube-controller-manager", &[&format!("--controllers={CONTROLLERS}{more}")]);
         self.start_scheduler(json!({}));
         wait_until("kube-controller-manager", || {
             !self.admin.items("/api/v1/namespaces/default/serviceaccounts").is_empty()

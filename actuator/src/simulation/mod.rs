@@ -3,6 +3,7 @@
 //! The clock moves only when nothing else can happen, so hours pass in a moment.
 
 mod cluster;
+mod moves;
 mod properties;
 mod scenarios;
 mod world;

@@ -40,7 +40,7 @@ impl Chaos {
     }
 
     /// Lets time pass, and checks that only a leader that is not paused has asked for anything.
-    fn run_for(&mut self, length: Duration) {
+    pub(super) fn run_for(&mut self, length: Duration) {
         let (leader, before) = (self.replicas[self.leader], self.world.asked.len());
         self.world.grant_lease(leader, length);
         self.world.run_for(length);

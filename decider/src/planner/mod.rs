@@ -10,6 +10,8 @@ mod keeps;
 mod landing;
 #[cfg(test)]
 mod landing_tests;
+#[cfg(test)]
+mod moves_tests;
 mod offer;
 mod order;
 #[cfg(test)]

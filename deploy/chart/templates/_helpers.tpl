@@ -1,3 +1,20 @@
+{{/*
+Completes the values. Every template calls it first.
+
+`helm upgrade --reuse-values` from upstream's chart brings none of this chart's defaults, so those of the values
+that upstream lacks are filled in here.
+*/}}
+{{- define "reseat.prepare" -}}
+{{- if not (hasKey .Values "clusters") -}}
+{{- range $name, $default := .Files.Get "files/own-values.yaml" | fromYaml -}}
+{{- $_ := set $.Values $name (mergeOverwrite $default (get $.Values $name | default dict)) -}}
+{{- end -}}
+{{- end -}}
+{{- if not .Values.kind -}}
+{{- $_ := set .Values "kind" (and .Values.schedule (not .Values.api.enabled) | empty | ternary "Deployment" "CronJob") -}}
+{{- end -}}
+{{- end }}
+
 {{- define "reseat.name" -}}
 {{ .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" }}
 {{- end }}
@@ -28,7 +45,7 @@ app.kubernetes.io/name: {{ printf "%s-decider" (include "reseat.name" . | trunc 
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{/* An object's metadata. Takes the root, and optionally a name's suffix, a namespace ("-" for none) and labels. */}}
+{{/* An object's metadata. Takes the root, and optionally a name's suffix, a namespace ("-" for none), labels and annotations. */}}
 {{- define "reseat.metadata" -}}
 {{- $ := .root -}}
 {{- $own := dict "app.kubernetes.io/version" $.Chart.AppVersion "app.kubernetes.io/managed-by" $.Release.Service -}}
@@ -38,6 +55,10 @@ namespace: {{ .namespace | default (include "reseat.namespace" $) | quote }}
 {{- end }}
 labels:
   {{- merge dict (.labels | default dict) (include "reseat.selector" $ | fromYaml) $own ($.Values.commonLabels | default dict) | toYaml | nindent 2 }}
+{{- with .annotations }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 {{- end }}
 
 {{/* Those of the named values that are set. Takes the values and the names. */}}
@@ -50,6 +71,41 @@ labels:
 {{- if $picked }}{{ toYaml $picked }}{{ end -}}
 {{- end }}
 
+{{/* The same, less those that are 0 or false. */}}
+{{- define "reseat.pickNonZero" -}}
+{{- $picked := dict -}}
+{{- range $name := rest . -}}
+{{- with get (first $) $name }}{{ $_ := set $picked $name . }}{{ end -}}
+{{- end -}}
+{{- if $picked }}{{ toYaml $picked }}{{ end -}}
+{{- end }}
+
+{{/* The port of metrics and health. */}}
+{{- define "reseat.port" -}}
+{{- $options := .Values.cmdOptions | default dict -}}
+{{ dig "secure-port" (dig "secure_port" 10258 $options) $options | int }}
+{{- end }}
+
+{{/* The probes that are named. One on the default port follows `secure-port`. Takes the root and the names. */}}
+{{- define "reseat.probes" -}}
+{{- $root := first . -}}
+{{- $port := include "reseat.port" $root | int -}}
+{{- range $name := rest . -}}
+{{- with get $root.Values $name | default dict | deepCopy -}}
+{{- $follows := eq (dig "httpGet" "port" "" . | toString) "10258" -}}
+{{- if $follows }}{{ $_ := set .httpGet "port" $port }}{{ end -}}
+{{- if or $port (not $follows) }}
+{{ dict $name . | toYaml }}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end }}
+
+{{/* Whether the chart makes the policy's ConfigMap. With `deschedulerPolicy: null` the user does. */}}
+{{- define "reseat.hasPolicy" -}}
+{{ if kindIs "map" .Values.deschedulerPolicy }}true{{ end }}
+{{- end }}
+
 {{- define "reseat.flags" -}}
 {{- range $name, $value := . }}
 - {{ kindIs "invalid" $value | ternary (printf "--%s" $name) (printf "--%s=%s" $name (kindIs "string" $value | ternary (toString $value) (toJson $value))) | quote }}
@@ -59,9 +115,15 @@ labels:
 {{/* A policy's text. Takes the root and the policy's keys. */}}
 {{- define "reseat.policy" -}}
 {{- $policy := .policy | default dict -}}
-{{- if hasKey $policy "strategies" }}{{ fail "deschedulerPolicy has `strategies`, which is v1alpha1: rewrite it with `reseat convert`" }}{{ end -}}
+{{- if hasKey $policy "strategies" }}{{ fail "deschedulerPolicy has `strategies`, which is v1alpha1: `reseat convert --policy VALUES_FILE` rewrites it" }}{{ end -}}
+{{- $default := .root.Files.Get "files/default-policy.yaml" | fromYaml -}}
 {{- if not (hasKey $policy "profiles") -}}
-{{- $policy = mergeOverwrite (.root.Files.Get "files/default-policy.yaml" | fromYaml) (deepCopy $policy) -}}
+{{- $policy = mergeOverwrite $default (deepCopy $policy) -}}
+{{- else if (.root.Values.safeguards).enabled -}}
+{{- $policy = mergeOverwrite (pick $default "reseat") (deepCopy $policy) -}}
+{{- end -}}
+{{- if (.root.Values.replaceFirst).enabled -}}
+{{- $policy = mergeOverwrite (dict "reseat" (dict "replaceFirst" (dict "when" "Needed"))) (deepCopy $policy) -}}
 {{- end -}}
 apiVersion: {{ .root.Values.deschedulerPolicyAPIVersion }}
 kind: DeschedulerPolicy
@@ -97,9 +159,26 @@ securityContext: {{ toJson . }}
 {{- define "reseat.lease" -}}
 {{- $election := .Values.leaderElection | default dict -}}
 name: {{ $election.resourceName | default "descheduler" | quote }}
-namespace: {{ $election.resourceNamespace | default $election.resourceNamescape | default "kube-system" | quote }}
+namespace: {{ $election.resourceNamescape | default $election.resourceNamespace | default "kube-system" | quote }}
 {{- end }}
 
 {{- define "reseat.elects" -}}
 {{ if and (eq .Values.kind "Deployment") (.Values.leaderElection | default dict).enabled }}true{{ end }}
+{{- end }}
+
+{{/* Fails if the policy needs a permission that is switched off. Takes the root and the policy's text. */}}
+{{- define "reseat.checkGrants" -}}
+{{- $policy := fromYaml .policy -}}
+{{- range $profile := $policy.profiles -}}
+{{- $keys := mergeOverwrite (deepCopy ($policy.reseat | default dict)) (deepCopy ($profile.reseat | default dict)) -}}
+{{- $plugins := concat ((($profile.plugins).balance).enabled | default list) ((($profile.plugins).deschedule).enabled | default list) -}}
+{{- $steers := or ($keys.landing).steer (has "ConsolidateNodes" $plugins) (has "MakeRoomForPendingPods" $plugins) -}}
+{{- if and $steers (not $keys.dryRun) (not ($.root.Values.steering).enabled) -}}
+{{- fail "the policy taints nodes (ConsolidateNodes, MakeRoomForPendingPods or landing.steer), which needs a permission: set steering.enabled=true" -}}
+{{- end -}}
+{{- $replaces := and (kindIs "map" $keys.replaceFirst) (ne (($keys.replaceFirst).when | toString) "Never") -}}
+{{- if and $replaces (not $keys.dryRun) (not ($.root.Values.replaceFirst).enabled) -}}
+{{- fail "the policy has replaceFirst, which needs a permission: set replaceFirst.enabled=true" -}}
+{{- end -}}
+{{- end -}}
 {{- end }}

@@ -2,6 +2,7 @@
 {{- define "reseat.pod" -}}
 {{- $tls := or .Values.decider.enabled .Values.api.enabled -}}
 {{- $lasting := eq .Values.kind "Deployment" -}}
+{{- $ownToken := not .Values.automountServiceAccountToken -}}
 metadata:
   labels:
     {{- merge (include "reseat.selector" . | fromYaml) (.Values.podLabels | default dict) (.Values.commonLabels | default dict) | toYaml | nindent 4 }}
@@ -15,8 +16,11 @@ spec:
   {{- with include "reseat.pick" (list .Values "affinity" "topologySpreadConstraints" "automountServiceAccountToken") }}
   {{- . | nindent 2 }}
   {{- end }}
+  {{- with .Values.initContainers }}
+  initContainers: {{ toJson . }}
+  {{- end }}
   containers:
-  - name: {{ .Chart.Name }}
+  - name: {{ include "reseat.name" . | replace "." "-" }}
     {{- include "reseat.image" . | nindent 4 }}
     command: {{ toJson .Values.command }}
     args:
@@ -34,7 +38,7 @@ spec:
     - --leader-elect
     - {{ print "--leader-elect-resource-name=" $lease.name | quote }}
     - {{ print "--leader-elect-resource-namespace=" $lease.namespace | quote }}
-    {{- range $name, $value := pick .Values.leaderElection "leaseDuration" "renewDeadline" "retryPeriod" }}
+    {{- range $name, $value := include "reseat.pickNonZero" (list .Values.leaderElection "leaseDuration" "renewDeadline" "retryPeriod") | fromYaml }}
     - --leader-elect-{{ kebabcase $name }}={{ $value }}
     {{- end }}
     {{- end }}
@@ -51,7 +55,8 @@ spec:
     {{- include "reseat.tlsFlags" . | nindent 4 }}
     {{- end }}
     {{- include "reseat.flags" .Values.cmdOptions | trim | nindent 4 }}
-    {{- include "reseat.pick" (list .Values "resources" "ports" "livenessProbe" ($lasting | ternary "readinessProbe" "")) | nindent 4 }}
+    {{- include "reseat.pick" (list .Values "resources" "ports") | nindent 4 }}
+    {{- include "reseat.probes" (list . "livenessProbe" ($lasting | ternary "readinessProbe" "")) | trim | nindent 4 }}
     volumeMounts:
     - {name: policy, mountPath: /policy-dir, readOnly: true}
     {{- if $tls }}
@@ -60,7 +65,7 @@ spec:
     {{- if .Values.clusters.list }}
     - {name: kubeconfigs, mountPath: /kubeconfigs, readOnly: true}
     {{- end }}
-    {{- range .Values.extraVolumeMounts }}
+    {{- range concat (.Values.extraVolumeMounts | default list) (and $ownToken .Values.extraServiceAccountVolumeMounts | default list) }}
     - {{ toJson . }}
     {{- end }}
   volumes:
@@ -74,7 +79,7 @@ spec:
   - name: kubeconfigs
     secret: {secretName: {{ required "clusters.list needs clusters.kubeconfigSecret" .Values.clusters.kubeconfigSecret | quote }}}
   {{- end }}
-  {{- range .Values.extraVolumes }}
+  {{- range concat (.Values.extraVolumes | default list) (and $ownToken .Values.extraServiceAccountVolumes | default list) }}
   - {{ toJson . }}
   {{- end }}
 {{- end }}

@@ -1,10 +1,14 @@
+{{- include "reseat.prepare" . }}
+{{- range include "reseat.warnings" . | trim | splitList "\n" | compact }}
+# WARNING: {{ . }}
+{{- end }}
 {{- if eq .Values.kind "Deployment" }}
 {{- $elects := include "reseat.elects" . }}
-{{- if and (gt (int .Values.replicas) 1) (not $elects) }}{{ fail "several replicas need leaderElection.enabled" }}{{ end -}}
+{{- if and (gt (int .Values.replicas) 1) (not $elects) }}{{ fail "several replicas need leaderElection.enabled" }}{{ end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "reseat.metadata" (dict "root" .) | nindent 2 }}
+  {{- include "reseat.metadata" (dict "root" . "annotations" .Values.deploymentAnnotations) | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
   {{- if not $elects }}
@@ -18,32 +22,39 @@ spec:
       {{- include "reseat.selector" . | nindent 6 }}
   template:
     {{- include "reseat.pod" . | nindent 4 }}
-{{- if .Values.podDisruptionBudget.enabled }}
+{{- if (.Values.podDisruptionBudget).enabled }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  {{- include "reseat.metadata" (dict "root" .) | nindent 2 }}
+  {{- include "reseat.metadata" (dict "root" . "annotations" .Values.podDisruptionBudget.annotations) | nindent 2 }}
 spec:
-  {{- include "reseat.pick" (list .Values.podDisruptionBudget "minAvailable" "maxUnavailable" "unhealthyPodEvictionPolicy") | default "maxUnavailable: 1" | nindent 2 }}
+  {{- include "reseat.pickNonZero" (list .Values.podDisruptionBudget "minAvailable" "maxUnavailable") | default "maxUnavailable: 1" | nindent 2 }}
+  {{- include "reseat.pickNonZero" (list .Values.podDisruptionBudget "unhealthyPodEvictionPolicy") | nindent 2 }}
   selector:
     matchLabels:
       {{- include "reseat.selector" . | nindent 6 }}
 {{- end }}
 {{- else }}
-{{- if .Values.api.enabled }}{{ fail "api.enabled needs kind: Deployment" }}{{ end -}}
-apiVersion: {{ .Values.cronJobApiVersion }}
+{{- if .Values.api.enabled }}{{ fail "api.enabled needs kind: Deployment" }}{{ end }}
+apiVersion: {{ .Values.cronJobApiVersion | default "batch/v1" }}
 kind: CronJob
 metadata:
-  {{- include "reseat.metadata" (dict "root" .) | nindent 2 }}
+  {{- include "reseat.metadata" (dict "root" . "annotations" .Values.cronJobAnnotations "labels" .Values.cronJobLabels) | nindent 2 }}
 spec:
   concurrencyPolicy: Forbid
-  {{- include "reseat.pick" (list .Values "schedule" "suspend" "timeZone" "startingDeadlineSeconds" "successfulJobsHistoryLimit" "failedJobsHistoryLimit") | nindent 2 }}
+  schedule: {{ .Values.schedule | default "*/2 * * * *" | quote }}
+  {{- include "reseat.pickNonZero" (list .Values "suspend" "timeZone" "startingDeadlineSeconds") | nindent 2 }}
+  {{- include "reseat.pick" (list .Values "successfulJobsHistoryLimit" "failedJobsHistoryLimit") | nindent 2 }}
   jobTemplate:
+    {{- with include "reseat.pickNonZero" (list (dict "annotations" .Values.jobAnnotations "labels" .Values.jobLabels) "annotations" "labels") }}
+    metadata:
+      {{- . | nindent 6 }}
+    {{- end }}
     spec:
       # A retry would be a new process, with maxNoOfPodsToEvict* reset.
       backoffLimit: 0
-      {{- include "reseat.pick" (list .Values "ttlSecondsAfterFinished" "activeDeadlineSeconds") | nindent 6 }}
+      {{- include "reseat.pickNonZero" (list .Values "ttlSecondsAfterFinished" "activeDeadlineSeconds") | nindent 6 }}
       template:
         {{- include "reseat.pod" . | nindent 8 }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- include "reseat.prepare" . }}
 {{- if .Values.decider.enabled }}
 {{- $decider := .Values.decider }}
 {{- $metadata := include "reseat.metadata" (dict "root" . "suffix" "-decider") | indent 2 }}

@@ -1,10 +1,14 @@
+{{- include "reseat.prepare" . }}
+{{- if or (include "reseat.hasPolicy" .) .Values.clusters.list }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "reseat.metadata" (dict "root" .) | nindent 2 }}
 data:
+  {{- if include "reseat.hasPolicy" . }}
   policy.yaml: |
     {{- include "reseat.policy" (dict "root" . "policy" .Values.deschedulerPolicy) | nindent 4 }}
+  {{- end }}
   {{- with .Values.clusters.list }}
   clusters.yaml: |
     clusters:
@@ -18,3 +22,4 @@ data:
   {{- end }}
   {{- end }}
   {{- end }}
+{{- end }}

@@ -1,21 +1,4 @@
-{{- define "reseat.role" -}}
-{{- $kind := eq .namespace "-" | ternary "ClusterRole" "Role" }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
-metadata:
-  {{- include "reseat.metadata" . | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ include "reseat.fullname" .root }}{{ .suffix }}}
-subjects:
-- {kind: ServiceAccount, name: {{ include "reseat.serviceAccount" .root | quote }}, namespace: {{ include "reseat.namespace" .root | quote }}}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}
-metadata:
-  {{- include "reseat.metadata" . | nindent 2 }}
-rules:
-{{- end }}
-
+{{- include "reseat.prepare" . }}
 {{- if .Values.serviceAccount.create }}
 apiVersion: v1
 kind: ServiceAccount
@@ -29,29 +12,38 @@ metadata:
 {{- /* With a list of clusters, it has nothing to do in this one. */}}
 {{- if and .Values.rbac.create (not .Values.clusters.list) }}
 {{- $policy := include "reseat.policy" (dict "root" . "policy" .Values.deschedulerPolicy) }}
+{{- /* A policy that the chart does not make may need any of these. */}}
+{{- $isUnknown := not (include "reseat.hasPolicy" .) }}
+{{- if not $isUnknown }}{{ include "reseat.checkGrants" (dict "root" . "policy" $policy) }}{{ end }}
+{{- $predicts := or $isUnknown (.Values.steering).enabled (.Values.replaceFirst).enabled (regexMatch "landing|replaceFirst|ConsolidateNodes|MakeRoomForPendingPods" $policy) }}
 {{- include "reseat.role" (dict "root" . "namespace" "-") }}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [""], resources: [nodes, namespaces, persistentvolumeclaims], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
-{{- if contains "priorityThreshold" $policy }}
+{{- if or $isUnknown (contains "priorityThreshold" $policy) }}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
 {{- end }}
-{{- if contains "landing" $policy }}
+{{- if $predicts }}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses, volumeattachments], verbs: [list, watch]}
 {{- end }}
-{{- if regexMatch "landing|maxUnavailablePerWorkload" $policy }}
+{{- if or $predicts (contains "maxUnavailablePerWorkload" $policy) }}
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 {{- end }}
-{{- if regexMatch "KubernetesMetrics|metricsCollector" $policy }}
+{{- if or $isUnknown (regexMatch "KubernetesMetrics|metricsCollector" $policy) }}
 - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
 {{- end }}
+{{- if contains "replaceFirst" $policy }}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+{{- end }}
+{{- include "reseat.patchRules" . }}
 
 {{- include "reseat.role" (dict "root" . "suffix" "-state" "namespace" .Values.state.namespace) }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ quote .Values.state.name }}], verbs: [get, watch, create, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ print .Values.state.name "-status" | quote }}], verbs: [get, create, patch]}
 
 {{- if include "reseat.elects" . }}
 {{- $lease := include "reseat.lease" . | fromYaml }}

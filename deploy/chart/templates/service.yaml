@@ -1,3 +1,4 @@
+{{- include "reseat.prepare" . }}
 {{- if and (eq .Values.kind "Deployment") (or .Values.service.enabled .Values.serviceMonitor.enabled .Values.api.enabled) }}
 # Headless, so that a client can go from a standby replica on to the leader.
 apiVersion: v1
@@ -12,15 +13,15 @@ spec:
   selector:
     {{- include "reseat.selector" . | nindent 4 }}
   ports:
-  - {name: http-metrics, port: 10258}
+  - {name: http-metrics, port: 10258{{ with include "reseat.port" . | int }}{{ if ne . 10258 }}, targetPort: {{ . }}{{ end }}{{ end }}}
   {{- if .Values.api.enabled }}
   - {name: grpc, port: 7070}
   {{- end }}
 {{- end }}
 {{- with .Values.serviceMonitor }}
-{{- if .enabled }}
+{{- if and .enabled (eq $.Values.kind "Deployment") }}
 ---
-apiVersion: monitoring.coreos.com/v1
+apiVersion: {{ .apiVersion | default "monitoring.coreos.com/v1" }}
 kind: ServiceMonitor
 metadata:
   {{- include "reseat.metadata" (dict "root" $ "namespace" .namespace "labels" .additionalLabels) | nindent 2 }}
@@ -35,10 +36,11 @@ spec:
     scheme: https
     tlsConfig:
       {{- include "reseat.pick" (list . "insecureSkipVerify" "serverName") | nindent 6 }}
-    {{- include "reseat.pick" (list . "interval" "honorLabels" "metricRelabelings" "relabelings") | nindent 4 }}
+    honorLabels: {{ ne (toString .honorLabels) "false" }}
+    {{- tpl (include "reseat.pick" (list . "interval" "metricRelabelings" "relabelings")) $ | nindent 4 }}
   {{- if $.Values.decider.enabled }}
   - port: decider-metrics
-    {{- include "reseat.pick" (list . "interval" "metricRelabelings" "relabelings") | nindent 4 }}
+    {{- tpl (include "reseat.pick" (list . "interval" "metricRelabelings" "relabelings")) $ | nindent 4 }}
   {{- end }}
 {{- end }}
 {{- end }}

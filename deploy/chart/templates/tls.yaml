@@ -1,3 +1,4 @@
+{{- include "reseat.prepare" . }}
 {{- if and (or .Values.decider.enabled .Values.api.enabled) (not .Values.tls.secretName) }}
 {{- $name := include "reseat.fullname" . }}
 {{- $namespace := include "reseat.namespace" . }}

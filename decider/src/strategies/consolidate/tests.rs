@@ -1,1 +1,182 @@
+//! Which nodes are chosen, and what becomes of a drain over several plans.
 
+use reseat_proto::{Time, v1};
+
+use crate::{Context, Subject, testing::*};
+
+fn consolidating(args: &str) -> PolicyText {
+    policy("ConsolidateNodes", &format!("{{underusedForSeconds: 0, {args}}}"))
+}
+
+/// A node that cannot be emptied, with so many of its ten cores in use.
+fn stayer(name: &str, cores: i64) -> Node {
+    node(name).pods([pod(&format!("fixed-{name}")).bare().cpu(cores * 1000)])
+}
+
+fn with_web(node: Node, pods: usize) -> Node {
+    node.pods(replicas("web", pods, |pod| pod.cpu(1000)))
+}
+
+fn later(cluster: &Cluster, policy: PolicyText, earlier: &Plan, seconds: i64) -> Plan {
+    cluster.plan_with(
+        policy,
+        Time::from_seconds(NOON.seconds() + seconds),
+        &Context { carry: earlier.carry.clone(), ..able() },
+    )
+}
+
+#[test]
+fn a_caller_that_cannot_taint_gets_no_eviction_that_rests_on_a_taint() {
+    let cluster = cluster([stayer("a", 5), with_web(node("b"), 2)]);
+    let (able, old) = (cluster.moves(consolidating("")), cluster.plan(consolidating("")));
+    assert_eq!((able.avoided(), able.evictions.iter().filter(|one| one.steered).count()), (vec!["b"], 2));
+    assert_eq!((old.avoided().len(), old.evictions.len()), (0, 0));
+    assert!(old.warnings[0].contains("cannot taint"));
+}
+
+#[test]
+fn prices_outweigh_size_only_if_every_node_has_one() {
+    let nodes = |cost: &str| {
+        let priced = |node: Node, cost| node.annotation("reseat.io/hourly-cost", cost);
+        let large = priced(node("large").cpu(12), "1").pods([pod("x").cpu(4000)]);
+        cluster([priced(stayer("a", 5), cost), large, priced(node("dear"), "3.5").pods([pod("y").cpu(4000)])])
+    };
+    assert_eq!(nodes("1").moves(consolidating("")).avoided(), ["dear"]);
+    assert_eq!(nodes("cheap").moves(consolidating("")).avoided(), ["large"]);
+}
+
+#[test]
+fn a_node_with_gpus_is_worth_more_than_any_without() {
+    let nodes = [
+        stayer("a", 5),
+        node("big").cpu(12).pods([pod("x").cpu(4000)]),
+        node("gpu").gpus(1).pods([pod("y").cpu(4000)]),
+    ];
+    assert_eq!(cluster(nodes).moves(consolidating("")).avoided(), ["gpu"]);
+}
+
+#[test]
+fn each_zone_keeps_its_nodes() {
+    let cluster = cluster([stayer("a", 1).zone("x"), node("b").zone("x"), with_web(node("c").zone("y"), 1)]);
+    assert_eq!(cluster.moves(consolidating("")).avoided(), ["b"]);
+    assert_eq!(cluster.moves(consolidating("minNodesPerZone: 0")).avoided(), ["b", "c"]);
+}
+
+#[test]
+fn room_in_a_pool_that_its_pods_cannot_use_does_not_count() {
+    let pooled = |name: &str| node(name).label("pool", "web").pods([pod(name).cpu(4500).selecting("pool", "web")]);
+    let cluster =
+        cluster([pooled("a"), pooled("b"), node("other").cpu(100).label("node-role.kubernetes.io/control-plane", "")]);
+    assert_eq!(cluster.moves(consolidating("")).avoided(), NONE);
+    assert_eq!(cluster.moves(consolidating("targetUtilization: 90")).avoided().len(), 1);
+}
+
+#[test]
+fn all_chosen_nodes_are_avoided_while_only_some_are_drained() {
+    let nodes = [stayer("a", 2), node("b").pods([pod("x").cpu(1000)]), with_web(node("c"), 2)];
+    let plan = cluster(nodes).moves(consolidating("maxNodesAtOnce: 1"));
+    assert_eq!((plan.avoided(), plan.evicted()), (vec!["b", "c"], vec!["x".into()]));
+}
+
+#[test]
+fn a_node_waits_for_underused_for_seconds() {
+    let (cluster, policy) = (cluster([stayer("a", 5), with_web(node("b"), 1)]), || policy("ConsolidateNodes", "{}"));
+    let first = cluster.moves(policy());
+    assert_eq!((first.avoided().len(), first.recheck_in()), (0, Some(600)));
+    assert_eq!(later(&cluster, policy(), &first, 599).avoided(), NONE);
+    assert_eq!(later(&cluster, policy(), &first, 600).avoided(), ["b"]);
+    assert_eq!(cluster.plan_with(policy(), NOON, &Context { detailed: true, ..able() }).foreseen[0].node, "b");
+}
+
+#[test]
+fn a_budget_and_a_limit_only_slow_a_drain() {
+    let cluster = cluster([stayer("a", 2), with_web(node("b"), 3)]);
+    for plan in [
+        cluster.clone().budget("web", "web", 1).moves(consolidating("")),
+        cluster.moves(consolidating("").with("maxNoOfPodsToEvictTotal: 1")),
+    ] {
+        assert_eq!((plan.avoided(), plan.evictions.len()), (vec!["b"], 1));
+    }
+}
+
+#[test]
+fn a_drain_waits_for_a_spent_budget_for_half_an_hour() {
+    let cluster = cluster([stayer("a", 2), with_web(node("b").avoided("consolidate", 60), 2)]).budget("web", "web", 0);
+    let policy = || consolidating("").with("reseat: {cooldown: 1h}");
+    let first = cluster.moves(policy());
+    assert_eq!((first.avoided(), first.recheck_in()), (vec!["b"], Some(1800)));
+    let last = later(&cluster, policy(), &first, 1800);
+    assert_eq!(last.avoided(), NONE);
+    assert_eq!(last.released[0].cooldown.as_ref().unwrap().until, (NOON.seconds() + 5400) * 1000);
+}
+
+#[test]
+fn a_drain_whose_room_has_gone_is_let_go_and_left_alone() {
+    let tight = cluster([stayer("a", 9), with_web(node("b").avoided("consolidate", 60), 2)]).moves(consolidating(""));
+    assert_eq!((tight.avoided().len(), tight.evictions.len()), (0, 0));
+    let cooldown = v1::Cooldown { until: i64::MAX, ..tight.released[0].cooldown.clone().unwrap() };
+    let context = Context { history: v1::History { cooldowns: vec![cooldown], ..Default::default() }, ..able() };
+    assert_eq!(
+        cluster([stayer("a", 2), with_web(node("b"), 2)]).plan_with(consolidating(""), NOON, &context).avoided(),
+        NONE
+    );
+}
+
+#[test]
+fn an_emptied_node_stays_avoided_until_a_pod_comes_to_it() {
+    let plan = |pods: Vec<Pod>| {
+        cluster([stayer("a", 2), node("b").avoided("consolidate", 600).pods(pods)]).moves(consolidating(""))
+    };
+    assert_eq!(plan(vec![pod("agent").owner("DaemonSet", "agent").age(5)]).avoided(), ["b"]);
+    let needed = plan(vec![pod("new").age(5)]);
+    assert_eq!((needed.avoided().len(), needed.evictions.len(), needed.released.len()), (0, 0, 1));
+}
+
+#[test]
+fn a_pod_that_the_taint_does_not_repel_holds_its_node() {
+    let pods = [pod("free").cpu(500), pod("deaf").cpu(500).tolerating("reseat.io/avoid")];
+    let cluster = cluster([stayer("a", 5), node("b").pods(pods)]);
+    assert_eq!(cluster.moves(consolidating("")).avoided(), NONE);
+    let answer =
+        crate::explain(&cluster.snapshot(), &consolidating("").parse(), NOON, &able(), &Subject::Node("b".into()), &());
+    let text = answer.unwrap().lines.join("\n");
+    assert!(text.contains("apps/deaf must stay") && text.contains("What would let them go"), "{text}");
+}
+
+#[test]
+fn a_pause_lifts_the_taints_and_a_dry_run_sets_none() {
+    let draining = cluster([stayer("a", 2), with_web(node("b").avoided("consolidate", 60), 2)]);
+    let paused = Context { history: v1::History { paused: Some("now".into()), ..Default::default() }, ..able() };
+    assert_eq!(draining.plan_with(consolidating(""), NOON, &paused).avoided(), NONE);
+    let dry = cluster([stayer("a", 2), with_web(node("b"), 2)]).moves(consolidating("").overriding("{dryRun: true}"));
+    assert_eq!(
+        (dry.avoided().len(), dry.foreseen.len(), dry.evictions.iter().filter(|one| one.dry_run).count()),
+        (0, 1, 2)
+    );
+}
+
+#[test]
+fn another_installations_taint_is_heeded_and_not_listed() {
+    let theirs = node("b")
+        .avoided("consolidate", 60)
+        .annotation("reseat.io/avoided", r#"{"by":"them","since":"2026-01-01T00:00:00Z"}"#);
+    let plan = cluster([with_web(node("a"), 1), theirs]).moves(consolidating("minNodesPerZone: 0"));
+    assert_eq!((plan.avoided().len(), plan.evictions.len()), (0, 0));
+}
+
+#[test]
+fn in_a_sampled_cluster_pods_move_if_every_sample_has_a_node_that_stays() {
+    let nodes = (0..120).map(|n| match format!("n{n:03}") {
+        name if n < 50 => node(&name).pods([pod(&name).cpu(1000)]),
+        name => stayer(&name, 5),
+    });
+    let plan = cluster(nodes).moves(consolidating("maxNodesAtOnce: 100%"));
+    assert_eq!((plan.avoided().len(), plan.evictions.len()), (50, 50));
+}
+
+#[test]
+fn warns_of_a_strategy_that_would_undo_it() {
+    let policy =
+        consolidating("").profile("LowNodeUtilization", "{thresholds: {cpu: 20}, targetThresholds: {cpu: 50}}").parse();
+    assert!(policy.warnings()[0].message.starts_with("LowNodeUtilization spreads"));
+}

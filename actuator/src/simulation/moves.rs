@@ -1,0 +1,149 @@
+//! Taints and detached pods, through faults and deadlines.
+
+use std::time::Duration;
+
+use reseat_proto::{marks::DETACHED, v1::Kind};
+use serde_json::json;
+
+use super::{
+    cluster::Cluster,
+    properties::Chaos,
+    world::{Ruling, World, seconds},
+};
+use crate::error::{ApiError, Refusal};
+
+const REPLACING: &str = "reseat: {keepLastReadyReplica: true, cooldown: 1h, replaceFirst: {timeout: 2m}}";
+
+fn consolidating(top: &str) -> String {
+    let config = "{name: ConsolidateNodes, args: {underusedForSeconds: 0, maxNodesAtOnce: 2}}";
+    format!("{top}\nprofiles: [{{pluginConfig: [{config}], plugins: {{balance: {{enabled: [ConsolidateNodes]}}}}}}]")
+}
+
+/// Three nodes whose Deployments all fit on a fourth, which cannot go.
+fn sparse() -> Cluster {
+    let mut cluster = Cluster::retiring(&["a", "b", "c", "stays"]);
+    cluster.pod("fixed", "fixed", |pod| {
+        (pod["metadata"]["ownerReferences"], pod["spec"]["nodeName"]) = (json!([]), json!("stays"))
+    });
+    for (name, nodes) in [("lone", &["a"][..]), ("solo", &["c"]), ("web", &["a", "b", "b"])] {
+        cluster.deployment(name, nodes);
+    }
+    cluster
+}
+
+fn lone_replica(top: &str) -> World {
+    let mut cluster = Cluster::retiring(&["new"]);
+    cluster.deployment("wiki", &["old"]);
+    World::new(cluster, top)
+}
+
+impl World {
+    fn marked(&self, kind: Kind, annotation: &str) -> usize {
+        self.cluster.all(kind).filter(|object| !object["metadata"]["annotations"][annotation].is_null()).count()
+    }
+
+    fn tainted(&self) -> usize {
+        self.cluster
+            .all(Kind::Node)
+            .filter(|node| node["spec"]["taints"].to_string().contains("reseat.io/avoid"))
+            .count()
+    }
+}
+
+#[test]
+fn through_every_fault_no_workload_is_down_and_nothing_is_left_over() {
+    for seed in 0..40 {
+        let mut world = World::with_policy(
+            sparse(),
+            &consolidating("reseat: {keepLastReadyReplica: true, replaceFirst: {timeout: 1m}}"),
+        );
+        let (mut patches, mut starts) = (fastrand::Rng::with_seed(seed), fastrand::Rng::with_seed(seed + 1));
+        world.patch_fault = Box::new(move |_| (patches.u8(..5) == 0).then(|| ApiError::Lost("lost".into())));
+        world.startup = Box::new(move || seconds(starts.choice([1, 5, 30, 100]).unwrap()));
+        let mut chaos = Chaos::start(world, seed);
+        for _ in 0..30 {
+            chaos.step();
+        }
+        chaos.world.patch_fault = Box::new(|_| None);
+chaos.world.startup = Box::new(|| seconds(1));
+        chaos.calm_down(seconds(1000));
+        assert_eq!(chaos.world.cluster.pods_on("stays"), 6, "seed {seed}");
+        chaos.world.set_paused(Some("done"));
+        chaos.run_for(seconds(5));
+
+        let World { cluster, .. } = &chaos.world;
+        assert_eq!((cluster.outages, cluster.bypasses, cluster.all(Kind::Pod).count()), (0, 0, 6), "seed {seed}");
+        let left = [
+            chaos.world.tainted(),
+            chaos.world.marked(Kind::Node, "reseat.io/avoided"),
+            chaos.world.marked(Kind::Pod, DETACHED),
+        ];
+        assert_eq!(left, [0; 3], "seed {seed}");
+    }
+}
+
+#[test]
+fn nothing_is_evicted_before_the_scheduler_has_seen_the_taints_and_a_restart_lifts_none() {
+    let mut world = World::with_policy(sparse(), &consolidating(""));
+    let first = world.start();
+    world.run_for(Duration::from_millis(450));
+    assert_eq!((world.tainted(), world.asked.len()), (3, 0));
+    world.kill(first);
+    let changes = world.cluster.changes.iter().filter(|(kind, ..)| *kind == Kind::Node).count();
+    world.start();
+    world.run_for(seconds(30));
+    assert_eq!((world.cluster.pods_on("stays"), world.asked.len()), (6, 5));
+    assert_eq!(world.cluster.changes.iter().filter(|(kind, ..)| *kind == Kind::Node).count(), changes);
+}
+
+#[test]
+fn a_node_whose_patch_is_refused_keeps_its_pods_and_the_others_are_emptied() {
+    let mut world = World::with_policy(sparse(), &consolidating(""));
+    let refusal = || ApiError::Refused(Box::new(Refusal { code: 422, ..Refusal::default() }));
+    world.patch_fault = Box::new(move |node| (node == "c").then(refusal));
+world.settings.interval = Duration::ZERO;
+    world.start();
+    world.run_for(seconds(30));
+    assert!(world.asked.iter().all(|(_, pod, _)| !pod.starts_with("solo")) && world.cluster.pods_on("a") == 0);
+    assert!(world.exits[0].1.as_ref().unwrap_err().contains("taint of the node c"));
+}
+
+#[test]
+fn a_replacement_that_is_not_ready_in_time_is_undone_and_not_tried_again() {
+    let mut world = lone_replica(REPLACING);
+    (world.startup, world.settings.interval) = (Box::new(|| seconds(9999)), seconds(60));
+    world.start();
+    world.run_for(seconds(119));
+    assert_eq!(world.marked(Kind::Pod, DETACHED), 1);
+    world.run_for(seconds(600));
+    assert_eq!(
+        (world.marked(Kind::Pod, DETACHED), world.cluster.all(Kind::Pod).count(), world.cluster.pods_on("old")),
+        (0, 1, 1)
+    );
+}
+
+#[test]
+fn under_a_pause_a_ready_replacement_waits_and_is_finished_past_the_deadline() {
+    let mut world = lone_replica(REPLACING);
+    world.cluster.edit(Kind::Deployment, "wiki", |deployment| deployment["spec"]["minReadySeconds"] = json!(30));
+    world.start();
+    world.run_for(seconds(20));
+    world.set_paused(Some("now"));
+    world.run_for(seconds(600));
+    assert_eq!((world.marked(Kind::Pod, DETACHED), world.asked.len()), (1, 0));
+    world.set_paused(None);
+    world.run_for(seconds(1));
+    assert_eq!((world.cluster.pods_on("old"), world.cluster.pods_on("new"), world.cluster.bypasses), (0, 1, 0));
+}
+
+#[test]
+fn if_neither_pod_may_be_evicted_it_stays_detached_and_is_overdue() {
+    let mut world = lone_replica(REPLACING);
+    world.rule = Box::new(|attempt| if attempt.detachment.is_some() { Ruling::Evict } else { Ruling::Refuse }.into());
+    let id = world.start();
+    world.run_for(seconds(60));
+    assert_eq!((world.core(id).overdue_pods(), world.cluster.all(Kind::Pod).count()), (1, 2));
+    world.rule = Box::new(|_| Ruling::Evict.into());
+    world.run_for(seconds(120));
+    assert_eq!((world.core(id).overdue_pods(), world.cluster.all(Kind::Pod).count(), world.cluster.outages), (0, 1, 0));
+}

@@ -1,0 +1,41 @@
+{{/* What is probably a mistake, a line each. */}}
+{{- define "reseat.warnings" -}}
+{{- $values := .Values -}}
+{{- if regexMatch "(^|/)descheduler/descheduler$" $values.image.repository }}
+image.repository is the image of kubernetes-sigs/descheduler, which does not take this chart's flags and will not start. Set image.repository and image.tag to reseat's.
+{{- end }}
+{{- if not (include "reseat.hasPolicy" .) }}
+deschedulerPolicy is null, so the policy is yours to provide: the key policy.yaml of the ConfigMap {{ include "reseat.fullname" . }}.
+{{- if ($values.safeguards).enabled }}
+safeguards.enabled has no effect on a policy that the chart does not make.
+{{- end }}
+{{- else if and (hasKey $values.deschedulerPolicy "profiles") (not ($values.safeguards).enabled) (not $values.deschedulerPolicy.reseat) }}
+The policy has its own profiles, so it runs without reseat's safeguards, as it would upstream. Set safeguards.enabled=true to add them.
+{{- end }}
+
+{{- $forCronJob := list "suspend" "timeZone" "startingDeadlineSeconds" "successfulJobsHistoryLimit" "failedJobsHistoryLimit" "ttlSecondsAfterFinished" "activeDeadlineSeconds" "cronJobAnnotations" "cronJobLabels" "jobAnnotations" "jobLabels" }}
+{{- $switches := list "leaderElection" "podDisruptionBudget" "service" "serviceMonitor" }}
+{{- $idle := list }}
+{{- if eq $values.kind "Deployment" }}
+{{- range $name := $forCronJob }}{{ if get $values $name }}{{ $idle = append $idle $name }}{{ end }}{{ end }}
+{{- if and $values.schedule (ne $values.schedule "*/2 * * * *") }}{{ $idle = append $idle "schedule" }}{{ end }}
+{{- else }}
+{{- range $name := $switches }}{{ if (get $values $name | default dict).enabled }}{{ $idle = append $idle $name }}{{ end }}{{ end }}
+{{- if $values.deploymentAnnotations }}{{ $idle = append $idle "deploymentAnnotations" }}{{ end }}
+{{- if gt (int $values.replicas) 1 }}{{ $idle = append $idle "replicas" }}{{ end }}
+{{- if ne $values.deschedulingInterval "5m" }}{{ $idle = append $idle "deschedulingInterval" }}{{ end }}
+{{- end }}
+{{- range $idle }}
+{{ . }} has no effect on a {{ $values.kind }}.
+{{- end }}
+{{- if ne (($values.leaderElection).resourceLock | default "leases") "leases" }}
+leaderElection.resourceLock has no effect: the lock is always a Lease.
+{{- end }}
+{{- range $name := list "extraServiceAccountVolumes" "extraServiceAccountVolumeMounts" }}{{ if and (get $values $name) $values.automountServiceAccountToken }}
+{{ $name }} has no effect while automountServiceAccountToken is true.
+{{- end }}{{ end }}
+{{- $known := (.Files.Get "files/known-values.txt" | trim | splitList "\n") }}
+{{- range $name := keys $values | sortAlpha }}{{ if not (has $name $known) }}
+{{ $name }} has no effect: the chart has no such value.
+{{- end }}{{ end }}
+{{- end }}

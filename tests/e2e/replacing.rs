@@ -1,0 +1,273 @@
+//! Replacing first, with real controllers, and pods that take time to start and to stop.
+
+use std::{
+    collections::HashSet,
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
+};
+
+use reqwest::Method;
+
+use crate::{install::Release, support::*};
+
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/shop/deployments";
+
+fn replacing(keys: &str) -> String {
+    untainting(&format!("reseat: {{keepLastReadyReplica: true, replaceFirst: {{{keys}}}}}"))
+}
+
+fn plane_with_controllers() -> Plane {
+    let mut plane = untainted_plane();
+    plane.start_controllers_with(",garbagecollector,resourcequota");
+    plane
+}
+
+/// A Deployment of one replica under `minAvailable: 1`, on the node `old`, which is then tainted.
+struct Lone<'a> {
+    plane: &'a Plane,
+    app: String,
+    /// The name of its first pod.
+    pod: String,
+    /// Set if it has ever been without a ready pod.
+    was_down: Arc<AtomicBool>,
+}
+
+impl<'a> Lone<'a> {
+    fn start(plane: &'a Plane, app: &str) -> Self {
+        plane.admin.patch("/api/v1/nodes/old", json!({"spec": {"taints": []}}));
+        plane.admin.patch("/api/v1/nodes/new", json!({"spec": {"unschedulable": true}}));
+        let (labels, metadata) = (json!({"app": app}), json!({"namespace": NAMESPACE, "name": app}));
+        let template = json!({"metadata": {"labels": labels, "annotations": {SLOW: "1000"}}, "spec": requesting(100)});
+        let spec = json!({"replicas": 1, "selector": {"matchLabels": labels}, "template": template});
+        plane.admin.create(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}));
+        plane.admin.create(merged(budget(app, 0), json!({"spec": {"maxUnavailable": null, "minAvailable": 1}})));
+        let budget = format!("/apis/policy/v1/namespaces/{NAMESPACE}/poddisruptionbudgets/{app}");
+        wait_until("its pod", || plane.admin.get(&budget).unwrap()["status"]["currentHealthy"] == 1);
+        plane.admin.patch("/api/v1/nodes/new", json!({"spec": {"unschedulable": false}}));
+        retire(plane);
+
+        let mut lone = Self { plane, app: app.into(), pod: String::new(), was_down: Arc::default() };
+        lone.pod = name(&lone.pods()[0]).into();
+        let (events, was_down, app) = (
+            plane.admin.follow(&format!("/api/v1/namespaces/{NAMESPACE}/pods")),
+            lone.was_down.clone(),
+            app.to_owned(),
+        );
+        std::thread::spawn(move || {
+            let mut ready = HashSet::new();
+            for pod in events.filter(|pod| pod["metadata"]["labels"]["app"] == app) {
+                if pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null() {
+                    ready.insert(name(&pod).to_owned());
+                } else if ready.remove(name(&pod)) && ready.is_empty() {
+                    was_down.store(true, Ordering::SeqCst);
+                }
+            }
+        });
+        lone
+    }
+
+    fn pods(&self) -> Vec<Value> {
+        self.plane.admin.pods().into_iter().filter(|pod| pod["metadata"]["labels"]["app"] == self.app).collect()
+    }
+
+    fn change(&self, spec: Value) {
+        self.plane.admin.patch(&format!("{DEPLOYMENTS}/{}", self.app), json!({"spec": spec}));
+    }
+
+    /// Waits until its ReplicaSets own exactly this many ready pods, and there are no others. Returns their nodes.
+    #[track_caller]
+    fn ends_with(&self, replicas: usize) -> Vec<String> {
+        let is_at_home = |pod: &Value| {
+            let metadata = &pod["metadata"];
+            let owners = metadata["ownerReferences"].as_array().map_or(0, Vec::len);
+            pod["status"]["phase"] == "Running"
+                && owners == 1
+                && metadata["ownerReferences"][0]["kind"] == "ReplicaSet"
+                && metadata["annotations"]["reseat.io/detached"].is_null()
+        };
+        let pods = wait_for("the move to end", || {
+            Some(self.pods()).filter(|pods| pods.len() == replicas && pods.iter().all(is_at_home))
+        });
+        assert!(replicas == 0 || !self.was_down.load(Ordering::SeqCst), "{} was down", self.app);
+        pods.iter().map(|pod| pod["spec"]["nodeName"].as_str().unwrap().into()).collect()
+    }
+
+    fn remove(self) {
+        self.plane.admin.delete(&format!("{DEPLOYMENTS}/{}", self.app));
+        self.ends_with(0);
+    }
+}
+
+/// Starts an actuator, and kills it as soon as it has detached the pod.
+fn detach(lone: &Lone<'_>, keys: &str) {
+    let proxy = Proxy::start(lone.plane);
+    proxy.rule(|seen| if seen.evicts().is_some() { Fault::Drop } else { Fault::None });
+    Actuator::start_as(lone.plane, &proxy.kubeconfig, &replacing(keys), &[]).wait_for_log("detached pod");
+    lone.plane.admin.delete(STATE);
+}
+
+fn take_over(plane: &Plane) {
+    Actuator::start(plane, &untainting("maxNoOfPodsToEvictTotal: 0"), &[]).finish().succeeds();
+}
+
+#[test]
+fn the_old_pod_leaves_through_the_eviction_api_once_its_replacement_is_ready() {
+    let plane = plane_with_controllers();
+    let (lone, webhook) = (Lone::start(&plane, "wiki"), Webhook::start(&plane, |_| Ruling::ALLOW));
+    let unwanted = policy("deschedule", "RemoveFailedPods", "{}", "reseat: {replaceFirst: {}}");
+    let actuator = Actuator::start(&plane, &unwanted, &[HOURLY, "--listen=127.0.0.1:0"]);
+    actuator.wait_for_log("cycle done");
+    let said =
+        reseat(&["apply", "-f", &plan_of(&plane, &[&lone.pod]), "--actuator", &actuator.address("gRPC")]).succeeds();
+
+    assert!(said.starts_with("detached") && said.ends_with("1 evicted\n"), "{said}");
+    assert_eq!((lone.ends_with(1), webhook.asked().pop()), (vec!["new".into()], Some(lone.pod.clone())));
+    actuator.wait_for_metric("reseat_evictions_total", 1.0);
+}
+
+#[test]
+fn a_one_shot_run_without_the_state_takes_over_from_a_kill_at_any_write() {
+    let plane = plane_with_controllers();
+    // The writes are the state, the patch and the eviction. It is killed before the nth, and after it.
+    for (nth, is_made) in [(0, true), (1, false), (1, true), (2, false), (2, true)] {
+        let (lone, proxy) = (Lone::start(&plane, &format!("app-{nth}-{is_made}")), Proxy::start(&plane));
+        let (reached, is_reached) = mpsc::channel();
+        proxy.rule(move |seen| {
+            let is_it =
+                [seen.writes_state(), seen.method == "PATCH" && seen.path.contains("/pods/"), seen.evicts().is_some()]
+                    [nth];
+            let reached = reached.clone();
+            match (is_it, is_made) {
+                (false, _) => Fault::None,
+                (true, false) => {
+                    let _ = reached.send(());
+                    Fault::Drop
+                }
+                (true, true) => Fault::Then(Box::new(move || {
+                    let _ = reached.send(());
+                    std::thread::sleep(Duration::from_millis(500));
+                })),
+            }
+        });
+        let actuator = Actuator::start_as(&plane, &proxy.kubeconfig, &replacing(""), &[]);
+        is_reached.recv_timeout(Duration::from_secs(60)).unwrap();
+        drop(actuator);
+        plane.admin.delete(STATE);
+
+        Actuator::start(&plane, &replacing(""), &[]).finish().succeeds();
+        assert_eq!(lone.ends_with(1), ["new"], "{nth} {is_made}");
+        lone.remove();
+    }
+}
+
+#[test]
+fn a_replacement_that_cannot_start_is_undone() {
+    let plane = plane_with_controllers();
+    let stalled = Lone::start(&plane, "stalled");
+    plane.admin.patch("/api/v1/nodes/new", json!({"metadata": {"annotations": {MANUAL: ""}}}));
+    let run = Actuator::start(&plane, &replacing("timeout: 3s"), &[]).finish();
+    assert!(run.log.contains("was not Ready in time"), "{}", run.log);
+    assert_eq!(stalled.ends_with(1), ["old"]);
+
+    let actuator = Actuator::start(&plane, &replacing(""), &[HOURLY]);
+    actuator.wait_for_log("detached pod");
+    reseat(&["pause", "--kubeconfig", &plane.kubeconfig]).succeeds();
+    actuator.wait_for_metric("reseat_moves_undone_total", 1.0);
+    assert_eq!(stalled.ends_with(1), ["old"]);
+    drop(actuator);
+
+    plane.admin.delete(STATE);
+    detach(&stalled, "");
+    assert!(reseat(&["release", "--kubeconfig", &plane.kubeconfig]).succeeds().contains("is back in its ReplicaSet"));
+    assert_eq!(stalled.ends_with(1), ["old"]);
+
+    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"namespace": NAMESPACE, "name": "one"}, "spec": {"hard": {"pods": "1"}}});
+    plane.admin.create(quota);
+    wait_until("the quota", || {
+        plane.admin.get("/api/v1/namespaces/shop/resourcequotas/one").unwrap()["status"]["used"]["pods"].is_string()
+    });
+    let run = Actuator::start(&plane, &replacing(""), &[]).finish();
+    assert!(run.log.contains("exceeded quota"), "{}", run.log);
+    assert_eq!(stalled.ends_with(1), ["old"]);
+}
+
+#[test]
+fn the_deployment_may_change_in_mid_move() {
+    let plane = plane_with_controllers();
+    let rollout = json!({"template": {"metadata": {"labels": {"version": "2"}}}});
+    for (app, change, replicas) in
+        [("up", json!({"replicas": 2}), 2), ("rolled", rollout, 1), ("zero", json!({"replicas": 0}), 0)]
+    {
+        let lone = Lone::start(&plane, app);
+        detach(&lone, "");
+        lone.change(change);
+        take_over(&plane);
+        assert!(lone.ends_with(replicas).iter().all(|node| node == "new"), "{app}");
+        lone.remove();
+    }
+    let deleted = Lone::start(&plane, "deleted");
+    detach(&deleted, "");
+    deleted.remove();
+}
+
+#[test]
+fn if_a_webhook_refuses_the_old_pod_its_replacement_goes_instead() {
+    let plane = plane_with_controllers();
+    let lone = Lone::start(&plane, "wiki");
+    let old = lone.pod.clone();
+    let _webhook =
+        Webhook::start(&plane, move |pod| if pod == old { Ruling::Deny(403, "not this one") } else { Ruling::ALLOW });
+    let run = Actuator::start(&plane, &replacing(""), &[]).finish();
+    assert!(run.log.contains("move undone") && run.log.contains("not this one"), "{}", run.log);
+    assert_eq!(lone.ends_with(1), ["old"]);
+}
+
+#[test]
+fn a_drain_that_waits_on_the_pods_budget_ends() {
+    let plane = plane_with_controllers();
+    let lone = Lone::start(&plane, "wiki");
+    // As kubectl drain does, it asks again and again until the pod is evicted or gone.
+    let is_drained = || {
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": lone.pod}});
+        !plane
+            .admin
+            .call(Method::POST, &(pod_path(&lone.pod) + "/eviction"), &eviction)
+            .is_err_and(|error| error.contains(": 429"))
+    };
+    assert!(!is_drained());
+    let actuator = Actuator::start(&plane, &replacing(""), &[]);
+    wait_until("the drain", is_drained);
+    actuator.finish().succeeds();
+    assert_eq!(lone.ends_with(1), ["new"]);
+}
+
+#[test]
+fn the_charts_account_can_detach_a_pod_and_change_nothing_else_of_it() {
+    let plane = plane_with_controllers();
+    let lone = Lone::start(&plane, "wiki");
+    let values =
+        json!({"replaceFirst": {"enabled": true}, "deschedulerPolicy": {"reseat": {"settle": "0s"}}, "replicas": 0});
+    let release = Release::install(&plane, "reseat", values);
+    let (account, path) = (release.account("reseat"), pod_path(&lone.pod) + "?dryRun=All");
+    let is_denied = |patch: &Value| {
+        account.call(Method::PATCH, &path, patch).is_err_and(|error| error.contains("ValidatingAdmissionPolicy"))
+    };
+    let mut containers = lone.pods()[0]["spec"]["containers"].clone();
+    containers[0]["image"] = json!("other:1");
+    wait_until("the admission policy", || is_denied(&json!({"spec": {"containers": containers}})));
+    for metadata in [
+        json!({"labels": {"app": "other"}}),
+        json!({"labels": {"pod-template-hash": "other"}}),
+        json!({"annotations": {"descheduler.alpha.kubernetes.io/evict": ""}}),
+        json!({"finalizers": ["example.com/hold"]}),
+        json!({"ownerReferences": []}),
+    ] {
+        assert!(is_denied(&json!({"metadata": metadata})), "{metadata}");
+    }
+
+    let actuator = release.actuator(release.pod("reseat"), &[]);
+    actuator.wait_for_log("evicted pod");
+    assert_eq!((lone.ends_with(1), actuator.count("WARN")), (vec!["new".into()], 0), "{}", actuator.log());
+}
