@@ -1,6 +1,7 @@
 //! The command line: every flag of upstream's, and reseat's own.
 
 use std::{
+    ffi::OsString,
     net::{IpAddr, SocketAddr},
     path::PathBuf,
     time::Duration,
@@ -151,6 +152,41 @@ pub(crate) struct HttpsFlags {
     pub(crate) tls_min_version: Option<String>,
 }
 
+/// Upstream's flags that take text, for which an empty value is the same as none.
+const TEXTS: [&str; 12] = [
+    "kubeconfig",
+    "client-connection-kubeconfig",
+    "feature-gates",
+    "logging-format",
+    "tls-cert-file",
+    "tls-private-key-file",
+    "tls-min-version",
+    "otel-collector-endpoint",
+    "otel-transport-ca-cert",
+    "otel-service-name",
+    "otel-trace-namespace",
+    "bind-address",
+];
+
+/// Upstream takes `_` for `-` in a flag's name, and charts often pass it an empty value.
+fn as_go_reads(args: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let (mut args, mut read) = (args.peekable(), Vec::new());
+    while let Some(arg) = args.next() {
+        let Some(flag) = arg.to_str().and_then(|text| text.strip_prefix("--")) else {
+            read.push(arg);
+            continue;
+        };
+        let (name, rest) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
+        let name = name.replace('_', "-");
+        let is_empty = TEXTS.contains(&name.as_str())
+            && (rest == "=" || rest.is_empty() && args.next_if(|value| value.is_empty()).is_some());
+        if !is_empty {
+            read.push(format!("--{name}{rest}").into());
+        }
+    }
+    read
+}
+
 fn feature_gate(text: &str) -> Result<(String, bool), String> {
     let (name, value) = text.split_once('=').map_or((text.trim(), ""), |(name, value)| (name.trim(), value.trim()));
     match (name, value.to_lowercase().parse()) {
@@ -168,7 +204,7 @@ impl Flags {
         });
         let command =
             SWITCHES.into_iter().fold(Self::command().args(ignored), |command, name| command.mut_arg(name, go_bool));
-        let matches: ArgMatches = command.get_matches();
+        let matches: ArgMatches = command.get_matches_from(as_go_reads(std::env::args_os()));
         let is_given = |name: &str| matches.value_source(name) == Some(clap::parser::ValueSource::CommandLine);
         let ignored =
             IGNORED.into_iter().filter(|(name, ..)| is_given(name)).map(|(name, _, why)| (name, why)).collect();
@@ -179,5 +215,26 @@ impl Flags {
     pub(crate) fn evicts_in_background(&self) -> bool {
         let gate = |name: &str| self.feature_gates.iter().rfind(|(gate, _)| gate == name).map(|&(_, value)| value);
         gate("EvictionsInBackground").or_else(|| gate("AllAlpha")).unwrap_or(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn takes_underscores_and_leaves_out_empty_texts() {
+        let given = [
+            "--dry_run",
+            "--policy_config_file=a_b",
+            "--tls-cert-file=",
+            "--kubeconfig",
+            "",
+            "--v",
+            "3",
+            "--secure-port=",
+        ];
+        assert_eq!(
+            super::as_go_reads(given.into_iter().map(Into::into)),
+            ["--dry-run", "--policy-config-file=a_b", "--v", "3", "--secure-port="]
+        );
     }
 }

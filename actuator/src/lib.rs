@@ -32,13 +32,14 @@ mod store;
 use std::process::ExitCode;
 
 pub use self::{
+    core::end_of_pause,
     decider::{Decider, LocalDecider, RemoteDecider},
     error::{ApiError, StateError},
     kube::{Access, Api},
     one_off_read::Survey,
     question::Question,
     release::{Released, release},
-    store::Location,
+    store::{DailyTotals, Day, Location, Published},
 };
 
 /// Runs `reseat-actuator` with the process's arguments.

@@ -90,13 +90,13 @@ impl Survey {
 
     async fn recall(&mut self, api: &Api, policy: &Policy, state: &Location) -> Result<(), StateError> {
         let (document, mut ledger, now) = (state.read(api).await?, Ledger::new(true), driver::now().wall);
-        self.context.history.paused.clone_from(&document.paused);
+        self.context.history.paused = document.pause_in_force(now);
         let stored = document.saved()?;
         ledger.import(stored.evictions, stored.cooldowns, now);
         ledger.reconcile(self.snapshot.pods.iter().map(|pod| &**pod), now);
         ledger.tick(&policy.conduct(), now);
         (self.context.history, self.context.carry) = (ledger.history(now, false), stored.carry);
-        self.context.history.paused = document.paused;
+        self.context.history.paused = document.pause_in_force(now);
         Ok(())
     }
 
@@ -106,7 +106,16 @@ impl Survey {
             "fieldSelector=involvedObject.name%3D{}",
             escaped(&pod.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))
         );
-        match api.list_whole(Kind::Event, Some(namespace), &query, |_| {}).await {
+        self.add_selected_events(api, namespace, &query).await;
+    }
+
+    /// Adds the events of all evictions in a namespace.
+    pub async fn add_events_in(&mut self, api: &Api, namespace: &str) {
+        self.add_selected_events(api, namespace, "fieldSelector=reportingComponent%3Dsigs.k8s.io.descheduler").await;
+    }
+
+    async fn add_selected_events(&mut self, api: &Api, namespace: &str, query: &str) {
+        match api.list_whole(Kind::Event, Some(namespace), query, |_| {}).await {
             Ok((events, _)) => self.snapshot.merge(events),
             Err(error) => self.problems.push(format!("cannot list events: {error}")),
         }
@@ -136,9 +145,13 @@ impl Location {
                     ..Avoided::default()
                 })
             });
+        let paused = document.pause_in_force(driver::now().wall);
+        let pauser = document.pauser.as_ref().filter(|_| paused.is_some());
         Ok(document.exists().then(|| ClusterStatus {
+            paused_by: pauser.map(|pauser| pauser.by.clone()).unwrap_or_default(),
+            paused_at: pauser.map(|pauser| pauser.at.into()),
             avoided: avoided.collect(),
-            paused: document.paused,
+            paused,
             in_flight,
             problems,
             ..ClusterStatus::default()

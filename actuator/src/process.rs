@@ -120,7 +120,7 @@ async fn run(flags: Flags) -> Result<(), Failure> {
 }
 
 async fn bind(address: SocketAddr, what: &str) -> Result<TcpListener, Failure> {
-    let listener = TcpListener::bind(address)
+    let listener = transport::listen(address)
         .await
         .map_err(|error| Failure::Run(format!("cannot serve {what} on {address}: {error}")))?;
     tracing::info!(address = %listener.local_addr().unwrap_or(address), "serving {what}");

@@ -89,7 +89,14 @@ async fn end_move(
             let motive =
                 Motive { profile: mark.profile, strategy: mark.strategy, message: mark.reason, ..Motive::default() };
             let attempt = Attempt {
-                request: Arc::new(Request { id: EntryId::default(), pod: pod.clone(), motive, origin: Origin::Cycle }),
+                request: Arc::new(Request {
+                    id: EntryId::default(),
+                    pod: pod.clone(),
+                    motive,
+                    origin: Origin::Cycle,
+                    deployment: None,
+                    landing: None,
+                }),
                 grace_period: None,
                 accepting: Vec::new(),
                 is_dry_run: false,

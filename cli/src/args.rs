@@ -1,9 +1,10 @@
 //! The command line. The comments here are its help.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use reseat_actuator::Location;
+use reseat_decider::parse_duration;
 use reseat_proto::{Time, transport::TlsFlags};
 
 /// Shows what a descheduler policy would evict and why, and controls a running actuator.
@@ -13,9 +14,10 @@ use reseat_proto::{Time, transport::TlsFlags};
     version,
     after_help = "\
 Examples:
-  reseat plan --policy policy.yaml                     what would be evicted from kubectl's cluster
-  reseat explain shop/web-0 --policy policy.yaml       why this pod goes or stays
-  reseat pause --reason \"incident\"                     stop all evictions now
+  reseat plan                          what the installed policy would evict from kubectl's cluster
+  reseat plan --policy policy.yaml     what another policy would
+  reseat explain shop/web-0            why this pod goes or stays
+  reseat pause --for 2h                stop all evictions now
 
 Exit status: 0 done, 1 failed at run time, 2 bad input or usage."
 )]
@@ -34,16 +36,17 @@ Examples:
   kubectl get nodes,pods,pdb -A -o json | reseat plan --policy policy.yaml -f -
   helm template . | reseat plan --policy - --cycles 5 -o html > report.html")]
     Plan(PlanArgs),
-    /// Say why a pod goes or stays, why one was evicted, or what holds a node as it is
+    /// Say why a pod or a workload's pods go or stay, why one was evicted, or what holds a node as it is
     #[command(after_help = "\
 Examples:
-  reseat explain shop/web-0 --policy policy.yaml
+  reseat explain shop/web-0
+  reseat explain deployment/web -n shop
   reseat explain node/hot3 --policy policy.yaml -f cluster.json")]
     Explain(ExplainArgs),
     /// Check a policy
     #[command(after_help = "Example:\n  helm template . | reseat validate --policy - --strict")]
     Validate {
-        /// A policy, or manifests among which a ConfigMap holds one; - for standard input
+        /// A policy, or manifests or Helm values that hold one; - for standard input
         #[arg(long, value_name = "FILE")]
         policy: PathBuf,
         /// Exit 2 on a warning too
@@ -53,7 +56,7 @@ Examples:
     /// Print a v1alpha1 policy as v1alpha2
     #[command(after_help = "Example:\n  reseat convert --policy old.yaml > policy.yaml")]
     Convert {
-        /// The old policy; - for standard input
+        /// The old policy, or Helm values that hold it; - for standard input
         #[arg(long, value_name = "FILE")]
         policy: PathBuf,
     },
@@ -80,12 +83,24 @@ It exits 0 if pods were merely kept or refused, and 1 if a permission is missing
         #[arg(short, long, value_enum, default_value_t)]
         output: Plain,
     },
+    /// Show the daily totals of the last 30 days
+    #[command(after_help = "Example:\n  reseat history -o json")]
+    History {
+        #[command(flatten)]
+        kube: Kube,
+        /// The form of the output
+        #[arg(short, long, value_enum, default_value_t)]
+        output: Plain,
+    },
     /// Stop evictions at once
     #[command(after_help = "Example:\n  reseat pause --reason \"database failover\"")]
     Pause {
         /// Why, for whoever finds it paused
         #[arg(long, value_name = "TEXT", default_value = "paused with `reseat pause`")]
         reason: String,
+        /// Go on by itself after this long, such as 2h [default: never]
+        #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
+        length: Option<Duration>,
         #[command(flatten)]
         target: Target,
     },
@@ -138,8 +153,8 @@ pub(crate) struct Kube {
 
 #[derive(Debug, Args)]
 pub(crate) struct Objects {
-    /// Read the cluster from what `kubectl get -o json|yaml` or `reseat snapshot` prints; - for
-    /// standard input. May be repeated. Without it, the live cluster is read
+    /// Read the cluster from what `kubectl get -o json|yaml` or `reseat snapshot` prints: a file, a
+    /// folder of them, or - for standard input. May be repeated. Without it, the live cluster is read
     #[arg(short = 'f', long = "filename", value_name = "OBJECTS")]
     pub(crate) files: Vec<PathBuf>,
     #[command(flatten)]
@@ -148,9 +163,10 @@ pub(crate) struct Objects {
 
 #[derive(Debug, Args)]
 pub(crate) struct Scene {
-    /// A policy, or manifests among which a ConfigMap holds one; - for standard input
+    /// A policy, or manifests or Helm values that hold one; - for standard input [default: the one that the
+    /// actuator has published]
     #[arg(long, value_name = "FILE")]
-    pub(crate) policy: PathBuf,
+    pub(crate) policy: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) objects: Objects,
     /// Plan as of this time, such as 2026-01-31T12:00:00Z
@@ -168,6 +184,9 @@ pub(crate) struct PlanArgs {
     /// Carry each plan out on a copy and plan again, to see whether the policy comes to rest
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
     pub(crate) cycles: u16,
+    /// For --cycles: the actuator's --descheduling-interval
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    pub(crate) interval: Duration,
     /// Ask the deciders behind this address, not the built-in one
     #[arg(long, value_name = "URL")]
     pub(crate) decider: Option<String>,
@@ -180,8 +199,12 @@ pub(crate) struct PlanArgs {
 
 #[derive(Debug, Args)]
 pub(crate) struct ExplainArgs {
-    /// NAMESPACE/POD, or node/NAME. For a pod in a namespace called node, write pod/node/NAME
+    /// NAMESPACE/POD, node/NAME, deployment/NAMESPACE/NAME or statefulset/NAMESPACE/NAME. For a pod in a
+    /// namespace called node, write pod/node/NAME
     pub(crate) subject: String,
+    /// The namespace, for a subject such as deployment/NAME or pod/NAME
+    #[arg(short, long, value_name = "NAME")]
+    pub(crate) namespace: Option<String>,
     #[command(flatten)]
     pub(crate) scene: Scene,
 }

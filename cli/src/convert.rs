@@ -9,11 +9,7 @@ use reseat_decider::Policy;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::{
-    Outcome,
-    inputs::{self, bad},
-    warn,
-};
+use crate::{Outcome, inputs::bad, note, policies, warn};
 
 /// A strategy, whether it balances, and the key under `params` that holds its own arguments.
 const STRATEGIES: [(&str, bool, &str); 10] = [
@@ -36,8 +32,19 @@ const FOR_EVERY_EVICTOR: [&str; 6] = [
     "ignorePvcPods",
     "nodeSelector",
 ];
-const TOP_LEVEL: [&str; 4] =
-    ["nodeSelector", "maxNoOfPodsToEvictPerNode", "maxNoOfPodsToEvictPerNamespace", "maxNoOfPodsToEvictTotal"];
+const TOP_LEVEL: [&str; 5] = [
+    "nodeSelector",
+    "maxNoOfPodsToEvictPerNode",
+    "maxNoOfPodsToEvictPerNamespace",
+    "maxNoOfPodsToEvictTotal",
+    "reseat",
+];
+/// Flags of the releases that read v1alpha1, and the keys that stand for them.
+const FLAGS: [(&str, &str); 3] = [
+    ("node-selector", "nodeSelector"),
+    ("max-pods-to-evict-per-node", "maxNoOfPodsToEvictPerNode"),
+    ("evict-local-storage-pods", "evictLocalStoragePods"),
+];
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -50,13 +57,37 @@ struct Converted {
 }
 
 pub(crate) fn run(path: &Path, out: &mut dyn Write) -> Outcome {
-    let old = Policy::extract(&inputs::policy_text(path)?).map_err(|error| bad(path, error))?;
+    let text = policies::text(path)?;
+    let old = match Policy::extract_values(&text).map_err(|error| bad(path, error))? {
+        Some(values) => of_values(values),
+        None => Policy::extract(&text).map_err(|error| bad(path, error))?,
+    };
     let text = serde_saphyr::to_string(&convert(old).map_err(|problem| bad(path, problem))?)
         .map_err(|error| bad(path, error))?;
     let policy = Policy::parse(&text)
         .map_err(|error| bad(path, format_args!("once converted, {}: {}", error.path, error.message)))?;
     policy.warnings().iter().for_each(|warning| warn(format_args!("in the converted policy, {warning}")));
     Ok(out.write_all(text.as_bytes())?)
+}
+
+/// The policy in Helm values, with the limits that its release has set by flags.
+fn of_values(mut values: Value) -> Value {
+    note(
+        "put this under `deschedulerPolicy`, in place of what is there. The old chart's own default strategies are not in it",
+    );
+    let mut policy = values["deschedulerPolicy"].take();
+    for (flag, key) in FLAGS {
+        if let (Some(value), Some(policy)) = (values["cmdOptions"].get(flag), policy.as_object_mut()) {
+            // On a command line a bare switch is on, and a limit of 0 is none.
+            let parsed = value.as_str().and_then(|text| text.parse().ok());
+            let value = if value.is_null() { true.into() } else { parsed.unwrap_or_else(|| value.clone()) };
+            if value != 0 {
+                policy.entry(key).or_insert(value);
+            }
+            warn(format_args!("remove cmdOptions.{flag}: that flag is gone, and the policy's {key} does its work"));
+        }
+    }
+    policy
 }
 
 /// The entries of a map that are not null.
@@ -143,16 +174,14 @@ fn arguments(
             _ => args.extend([(key, value)]),
         }
     }
-    if let Some(Value::Array(phases)) = args.remove("podStatusPhases") {
-        args.entry("states")
-            .or_insert(json!([]))
-            .as_array_mut()
-            .into_iter()
-            .for_each(|states| states.extend(phases.clone()));
+    if let Some(Value::Array(phases)) = args.remove("podStatusPhases")
+        && let Value::Array(states) = args.entry("states").or_insert(json!([]))
+    {
+        states.extend(phases);
     }
     if name == "RemoveFailedPods" {
-        // v1alpha1 had no default here.
-        args.entry("minPodLifetimeSeconds").or_insert(json!(0));
+        // The last releases that read v1alpha1 had this default, and earlier ones none. It is written out to be seen.
+        args.entry("minPodLifetimeSeconds").or_insert(json!(3600));
     }
     Ok((evictor, args))
 }

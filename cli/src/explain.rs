@@ -1,31 +1,127 @@
 //! `reseat explain`.
 
-use std::io::Write;
+use std::{collections::BTreeSet, io::Write};
 
+use reseat_actuator::Survey;
 use reseat_decider::{PlanError, Subject};
-use reseat_proto::Printable;
+use reseat_proto::{Printable, Snapshot};
 
 use crate::{
     Failure, Outcome,
-    args::ExplainArgs,
+    args::{ExplainArgs, Scene},
     inputs::{self, Loaded},
+    warn,
 };
 
-pub(crate) async fn run(ExplainArgs { subject, scene }: ExplainArgs, out: &mut dyn Write) -> Outcome {
-    let subject = match subject.split('/').collect::<Vec<_>>()[..] {
-        ["node" | "nodes", name] => Subject::Node(name.into()),
-        [namespace, name] | ["pod" | "pods", namespace, name] => Subject::Pod(namespace.into(), name.into()),
-        _ => return Err(Failure::Input(format!("cannot tell what {subject:?} is: write NAMESPACE/POD or node/NAME"))),
-    };
-    scene.check_stdin(None)?;
-    let policy = inputs::policy(&scene.policy)?;
-    let Loaded { now, survey, .. } = scene.load(&[&policy], Some(&subject)).await?;
-    let explained = reseat_decider::explain(&survey.snapshot, &policy, now, &survey.context, &subject, &());
-    let answer = explained.map_err(|error| match error {
-        PlanError::UnknownSubject(_) if matches!(subject, Subject::Pod(..)) => Failure::Input(format!(
-            "{error}; events last about an hour, and after that the actuator's log has each eviction"
+/// The kind that kubectl takes this word for.
+fn kind_of(word: &str) -> Option<&'static str> {
+    Some(match word.to_lowercase().trim_end_matches(".apps") {
+        "pod" | "pods" | "po" => "Pod",
+        "deployment" | "deployments" | "deploy" => "Deployment",
+        "statefulset" | "statefulsets" | "sts" => "StatefulSet",
+        _ => return None,
+    })
+}
+
+fn subject_of(kind: &str, namespace: &str, name: &str) -> Subject {
+    match kind {
+        "Pod" => Subject::Pod(namespace.into(), name.into()),
+        _ => Subject::Workload { namespace: namespace.into(), kind: kind.into(), name: name.into() },
+    }
+}
+
+fn parse(text: &str, namespace: Option<&str>) -> Option<Subject> {
+    Some(match (&text.split('/').collect::<Vec<_>>()[..], namespace) {
+        (["node" | "nodes", name], _) => Subject::Node((*name).into()),
+        ([name], Some(namespace)) => subject_of("Pod", namespace, name),
+        ([kind, name], Some(namespace)) => subject_of(kind_of(kind)?, namespace, name),
+        ([namespace, name], None) => subject_of("Pod", namespace, name),
+        ([kind, namespace, name], None) if kind_of(kind).is_some() => subject_of(kind_of(kind)?, namespace, name),
+        ([namespace, kind, name], None) => subject_of(kind_of(kind)?, namespace, name),
+        _ => return None,
+    })
+}
+
+/// Where `A/B` names no pod, it may be a workload's namespace and name, or its kind and name.
+fn resolve(subject: Subject, snapshot: &Snapshot) -> Outcome<Subject> {
+    let Subject::Pod(first, name) = &subject else { return Ok(subject) };
+    if snapshot.pods.iter().any(|pod| *pod.namespace == **first && *pod.name == **name) {
+        return Ok(subject);
+    }
+    let workloads = snapshot
+        .pods
+        .iter()
+        .map(|pod| (pod.workload(), &*pod.namespace))
+        .filter(|(workload, _)| workload.name() == name);
+    let named = workloads.filter(|(workload, namespace)| namespace == first || kind_of(first) == Some(workload.kind()));
+    let named: BTreeSet<_> = named.map(|(workload, namespace)| (workload.kind(), namespace)).collect();
+    match Vec::from_iter(named)[..] {
+        [] => Ok(subject),
+        [(kind, namespace)] => Ok(subject_of(kind, namespace, name)),
+        [(kind, namespace), ..] => Err(Failure::Input(format!(
+            "several workloads are called {name}: write one like {}/{namespace}/{name}",
+            kind.to_lowercase()
+        ))),
+    }
+}
+
+async fn add_events(scene: &Scene, subject: &Subject, survey: &mut Survey) -> Outcome {
+    if scene.objects.files.is_empty() {
+        let ((api, _), known) = (inputs::connect(&scene.objects.kube).await?, survey.problems.len());
+        match subject {
+            Subject::Pod(namespace, name) => survey.add_events(&api, namespace, name).await,
+            Subject::Workload { namespace, .. } => survey.add_events_in(&api, namespace).await,
+            _ => {}
+        }
+        survey.problems[known..].iter().for_each(warn);
+    }
+    Ok(())
+}
+
+async fn from_plan(scene: &Scene, subject: Subject) -> Outcome<Vec<String>> {
+    let policy = scene.policy().await?;
+    let Loaded { now, mut survey, .. } = scene.load(&[&policy]).await?;
+    let subject = resolve(subject, &survey.snapshot)?;
+    add_events(scene, &subject, &mut survey).await?;
+    match reseat_decider::explain(&survey.snapshot, &policy, now, &survey.context, &subject, &()) {
+        Ok(answer) => Ok(answer.lines),
+        Err(error @ PlanError::UnknownSubject(_)) if !matches!(subject, Subject::Node(_)) => Err(Failure::Input(
+            format!("{error}; events last about an hour, and after that the actuator's log has each eviction"),
         )),
-        error => Failure::Input(error.to_string()),
-    })?;
-    Ok(answer.lines.iter().try_for_each(|line| writeln!(out, "{}", Printable(line)))?)
+        Err(error) => Err(Failure::Input(error.to_string())),
+    }
+}
+
+/// For a user who may read only the subject's namespace.
+async fn from_events(scene: &Scene, subject: &Subject, denial: String) -> Outcome<Vec<String>> {
+    let mut survey = Survey::default();
+    add_events(scene, subject, &mut survey).await?;
+    if !survey.problems.is_empty() {
+        return Err(Failure::Denied(denial));
+    }
+    let mut lines = subject.history(&survey.snapshot).lines;
+    if lines.is_empty() {
+        lines.push("No event records an eviction. Events last about an hour".into());
+    }
+    lines.push(format!(
+        "This is only what the events say. What happens next depends on the whole cluster, and you {denial}"
+    ));
+    Ok(lines)
+}
+
+pub(crate) async fn run(ExplainArgs { subject, namespace, scene }: ExplainArgs, out: &mut dyn Write) -> Outcome {
+    let unclear = || {
+        Failure::Input(format!(
+            "cannot tell what {subject:?} is: write NAMESPACE/POD, node/NAME or deployment/NAMESPACE/NAME"
+        ))
+    };
+    let subject = parse(&subject, namespace.as_deref()).ok_or_else(unclear)?;
+    scene.check_stdin(None)?;
+    let lines = match from_plan(&scene, subject.clone()).await {
+        Err(Failure::Denied(denial)) if !matches!(subject, Subject::Node(_)) => {
+            from_events(&scene, &subject, denial).await?
+        }
+        lines => lines?,
+    };
+    Ok(lines.iter().try_for_each(|line| writeln!(out, "{}", Printable(line)))?)
 }

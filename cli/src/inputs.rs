@@ -1,17 +1,17 @@
-//! Gets the policy and the cluster, from files or from a live API server.
+//! Gets the cluster, from files or from a live API server.
 
 use std::{
     collections::BTreeSet,
+    env,
     fs::File,
     io::{self, Read},
-    path::Path,
-    sync::Arc,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
 use reseat_actuator::{Access, Api, ApiError, Survey};
-use reseat_decider::{Policy, Subject};
+use reseat_decider::Policy;
 use reseat_proto::{Snapshot, Time, kubernetes::Dump, v1::Kind};
 
 use crate::{
@@ -40,17 +40,6 @@ pub(crate) fn open(path: &Path) -> Outcome<Box<dyn Read>> {
     })
 }
 
-pub(crate) fn policy_text(path: &Path) -> Outcome<String> {
-    Policy::read_text(open(path)?).map_err(|error| bad(path, error))
-}
-
-/// Loads a policy, and prints its warnings.
-pub(crate) fn policy(path: &Path) -> Outcome<Arc<Policy>> {
-    let policy = Policy::parse(&policy_text(path)?).map_err(|error| bad(path, error))?;
-    policy.warnings().iter().for_each(|warning| warn(format_args!("{}: {warning}", name_of(path))));
-    Ok(Arc::new(policy))
-}
-
 /// It shows only on a terminal, and only once a read has taken a while.
 pub(crate) fn progress(template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
@@ -59,23 +48,56 @@ pub(crate) fn progress(template: &str) -> ProgressBar {
     bar
 }
 
+/// A file itself, or the JSON and YAML files in a folder and those below it, by name. Hidden ones are passed over.
+fn files_of(path: &Path) -> Outcome<Vec<PathBuf>> {
+    if is_stdin(path) || !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let (mut files, mut folders) = (Vec::new(), vec![path.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in
+            folder.read_dir().and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(|error| bad(&folder, error))?
+        {
+            let extension =
+                entry.path().extension().map(|extension| extension.to_ascii_lowercase()).unwrap_or_default();
+            if entry.file_name().as_encoded_bytes().starts_with(b".") {
+                continue;
+            } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push(entry.path());
+            } else if ["json", "yaml", "yml"].iter().any(|known| extension == *known) {
+                files.push(entry.path());
+            }
+        }
+    }
+    files.sort();
+    if files.is_empty() { Err(bad(path, "this folder has no .json, .yaml or .yml file")) } else { Ok(files) }
+}
+
 pub(crate) fn read_files(objects: &Objects) -> Outcome<Snapshot> {
     let (mut dump, bar) = (Dump::default(), progress("{spinner} read {bytes}"));
-    for path in &objects.files {
-        dump::read(bar.wrap_read(open(path)?), &mut dump).map_err(|problem| bad(path, problem))?;
+    for given in &objects.files {
+        for path in files_of(given)? {
+            dump::read(bar.wrap_read(open(&path)?), &mut dump).map_err(|problem| bad(&path, problem))?;
+        }
     }
     Ok(dump.finish())
 }
 
 /// The client, and what to call its cluster.
 pub(crate) async fn connect(kube: &Kube) -> Outcome<(Api, String)> {
-    let api = Api::new(Access::Kubeconfig(kube.kubeconfig.clone(), kube.context.clone()), true);
+    let mut api = Api::new(Access::Kubeconfig(kube.kubeconfig.clone(), kube.context.clone()), true);
+    // As kubectl does in a pod that has no kubeconfig.
+    let is_unnamed = kube.kubeconfig.is_none() && kube.context.is_none() && env::var_os("KUBECONFIG").is_none();
+    if is_unnamed && env::var_os("KUBERNETES_SERVICE_HOST").is_some() && api.check_config().await.is_err() {
+        api = Api::new(Access::InCluster, true);
+    }
     let address = api.check_config().await.map_err(|error| Failure::Input(error.to_string()))?;
     Ok((api, kube.context.clone().unwrap_or(address)))
 }
 
 pub(crate) fn unlisted((kind, error): (Kind, ApiError)) -> Failure {
-    Failure::Run(format!("cannot list {}: {error}", kind.resource()))
+    let problem = format!("cannot list {}: {error}", kind.resource());
+    if error.is_denial() { Failure::Denied(problem) } else { Failure::Run(problem) }
 }
 
 /// A cluster, ready to be planned for.
@@ -88,24 +110,20 @@ pub(crate) struct Loaded {
 
 impl Scene {
     pub(crate) fn check_stdin(&self, other: Option<&Path>) -> Outcome {
-        let paths = self.objects.files.iter().map(AsRef::as_ref).chain([self.policy.as_path()]).chain(other);
+        let paths = self.objects.files.iter().map(AsRef::as_ref).chain(self.policy.as_deref()).chain(other);
         match paths.filter(|path| is_stdin(path)).count() {
             0 | 1 => Ok(()),
             _ => Err(Failure::Input("standard input can be read only once: give a file for the others".into())),
         }
     }
 
-    /// Reads what any of `policies` needs, and the events of a pod that is to be explained.
-    pub(crate) async fn load(&self, policies: &[&Policy], subject: Option<&Subject>) -> Outcome<Loaded> {
+    /// Reads what any of `policies` needs.
+    pub(crate) async fn load(&self, policies: &[&Policy]) -> Outcome<Loaded> {
         let (name, mut survey) = if self.objects.files.is_empty() {
             let ((api, name), bar) = (connect(&self.objects.kube).await?, progress("{spinner} read {pos} objects"));
-            let mut survey =
-                Survey::for_policies(&api, policies, &self.objects.kube.state, &|read| bar.inc(read as u64))
-                    .await
-                    .map_err(unlisted)?;
-            if let Some(Subject::Pod(namespace, pod)) = subject {
-                survey.add_events(&api, namespace, pod).await;
-            }
+            let survey = Survey::for_policies(&api, policies, &self.objects.kube.state, &|read| bar.inc(read as u64))
+                .await
+                .map_err(unlisted)?;
             (name, survey)
         } else {
             let mut survey = Survey::default();
@@ -121,8 +139,13 @@ impl Scene {
         };
         survey.context.detailed = true;
         (survey.context.abilities.steers, survey.context.abilities.replaces_first) = (true, true);
+        if let Some(reason) = survey.context.history.paused.take() {
+            survey
+                .problems
+                .push(format!("evictions are paused ({reason}), so this shows what happens once they are resumed"));
+        }
         survey.problems.iter().for_each(warn);
-        Ok(Loaded { name, now: self.now.unwrap_or_else(|| jiff::Timestamp::now().into()), survey })
+        Ok(Loaded { name, now: self.now.unwrap_or_else(crate::now), survey })
     }
 }
 

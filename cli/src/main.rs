@@ -5,9 +5,11 @@ mod args;
 mod convert;
 mod dump;
 mod explain;
+mod history;
 mod inputs;
 mod pause;
 mod plan;
+mod policies;
 mod release;
 mod remote;
 mod report;
@@ -24,7 +26,7 @@ use std::{
 
 use anstyle::AnsiColor;
 use clap::{CommandFactory, Parser};
-use reseat_proto::Printable;
+use reseat_proto::{Printable, Time};
 
 use self::args::{Cli, Command};
 
@@ -34,6 +36,9 @@ enum Failure {
     /// 2: a flag or a file is wrong.
     #[error("{0}")]
     Input(String),
+    /// 1: the cluster does not let this user read something.
+    #[error("{0}")]
+    Denied(String),
     /// 1.
     #[error("{0}")]
     Run(String),
@@ -48,6 +53,14 @@ fn say(label: &str, colour: AnsiColor, message: impl Display) {
     let style = colour.on_default().bold();
     // With standard error closed there is nowhere left to complain.
     let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {}", Printable(&message.to_string()));
+}
+
+fn note(message: impl Display) {
+    say("note", AnsiColor::Cyan, message);
+}
+
+fn now() -> Time {
+    jiff::Timestamp::now().into()
 }
 
 fn warn(message: impl Display) {
@@ -78,7 +91,10 @@ async fn run(command: Command, out: &mut dyn Write) -> Outcome {
         Command::Snapshot { objects } => snapshot::run(&objects, out).await,
         Command::Apply(args) => apply::run(args, out).await,
         Command::Status { target, output } => status::run(&target, output, out).await,
-        Command::Pause { reason, target } => pause::run(&target, Some(reason), out).await,
+        Command::History { kube, output } => history::run(&kube, output, out).await,
+        Command::Pause { reason, length, target } => {
+            pause::run(&target, Some(pause::reason(reason, length)?), out).await
+        }
         Command::Resume { target } => pause::run(&target, None, out).await,
         Command::Release { kube, all, dry_run } => release::run(&kube, all, dry_run, out).await,
         Command::Schema => Ok(writeln!(out, "{:#}", reseat_decider::schema())?),

@@ -8,32 +8,34 @@ use reseat_proto::v1::Plan;
 use crate::{
     Outcome,
     args::PlanArgs,
-    inputs::{self, Loaded},
+    inputs::Loaded,
+    policies,
     remote::pool,
-    report::Report,
+    report::{Report, settings},
     simulate, warn,
 };
 
 pub(crate) async fn run(args: PlanArgs, out: &mut dyn Write) -> Outcome {
     args.scene.check_stdin(args.baseline.as_deref())?;
     let (policy, baseline) =
-        (inputs::policy(&args.scene.policy)?, args.baseline.as_deref().map(inputs::policy).transpose()?);
+        (args.scene.policy().await?, args.baseline.as_deref().map(policies::from_file).transpose()?);
     let decider: Box<dyn Decider> = match &args.decider {
         Some(url) => Box::new(RemoteDecider(pool("--decider", url, &args.tls)?)),
         None => Box::new(LocalDecider::default()),
     };
     let policies: Vec<_> = [&policy].into_iter().chain(&baseline).map(|policy| &**policy).collect();
-    let Loaded { name, now, survey } = args.scene.load(&policies, None).await?;
+    let Loaded { name, now, survey } = args.scene.load(&policies).await?;
 
     let question = Question { snapshot: Arc::new(survey.snapshot), policy, now, context: survey.context };
     let plan = ask(&*decider, question.clone()).await?;
     plan.warnings.iter().for_each(warn);
     let mut report = Report::new(name, &question, &plan, survey.problems);
     if let Some(policy) = baseline {
-        report.compare_with(&ask(&*decider, Question { policy, ..question.clone() }).await?);
+        let settings = settings::differences(&policy, &question.policy);
+        report.compare_with(&ask(&*decider, Question { policy, ..question.clone() }).await?, settings);
     }
     if args.cycles > 1 {
-        report.convergence = Some(simulate::run(&*decider, question, plan, args.cycles.into()).await?);
+        report.convergence = Some(simulate::run(&*decider, question, plan, args.cycles.into(), args.interval).await?);
     }
     report.write(args.output, out)
 }

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use reseat_actuator::Published;
 use reseat_proto::{
     Printable, Time,
     v1::{self, ClusterStatus, PodRef, actuator_client::ActuatorClient},
@@ -11,11 +12,42 @@ use serde_json::json;
 use crate::{
     Failure, Outcome,
     args::{Plain, Target},
-    inputs,
+    inputs, now,
     remote::pool,
 };
 
+/// Where a status comes from.
+enum Source {
+    Process,
+    /// The state's ConfigMap, and what the actuator has published beside it.
+    Published(Box<Published>),
+    /// The state's ConfigMap alone, for this reason.
+    State(String),
+}
+
+impl Source {
+    fn is_running(&self) -> bool {
+        match self {
+            Self::Process => true,
+            Self::Published(published) => published.is_running(now()),
+            Self::State(_) => false,
+        }
+    }
+}
+
+fn add_published(status: &mut ClusterStatus, published: &Published) {
+    let Published { dry_run, policy_hash, policy_error, problems, halted, last_cycle, evicted, kept, fault, .. } =
+        published.clone();
+    (status.dry_run, status.policy_hash, status.policy_error) = (dry_run, policy_hash, policy_error);
+    status.last_cycle = last_cycle.map(|ended| v1::LastCycle { ended: Some(ended.into()), evicted, kept, fault });
+    if published.is_running(now()) {
+        status.problems.extend(problems);
+        status.halted = halted;
+    }
+}
+
 pub(crate) async fn run(target: &Target, output: Plain, out: &mut dyn Write) -> Outcome {
+    let mut source = Source::Process;
     let clusters = match &target.actuator {
         Some(url) => {
             let (pool, request) = (
@@ -37,19 +69,28 @@ pub(crate) async fn run(target: &Target, output: Plain, out: &mut dyn Write) -> 
                 problems: vec![format!("no actuator has made the ConfigMap {state} yet")],
                 ..ClusterStatus::default()
             };
-            vec![ClusterStatus { name, ..found.unwrap_or_else(absent) }]
+            let mut status = ClusterStatus { name, ..found.unwrap_or_else(absent) };
+            source = match state.published(&api).await {
+                Ok(Some(published)) => {
+                    add_published(&mut status, &published);
+                    Source::Published(Box::new(published))
+                }
+                Ok(None) => Source::State("no actuator is running, or else one that cannot publish its status".into()),
+                Err(error) => Source::State(format!("it is not known whether an actuator is running: {error}")),
+            };
+            vec![status]
         }
     };
-    let is_live = target.actuator.is_some();
+
     match output {
         Plain::Json => Ok(writeln!(
             out,
             "{:#}",
-            json!({"clusters": clusters.iter().map(|status| status_json(status, is_live)).collect::<Vec<_>>()})
+            json!({"clusters": clusters.iter().map(|status| status_json(status, &source)).collect::<Vec<_>>()})
         )?),
         Plain::Table => Ok(clusters
             .iter()
-            .flat_map(|status| status_lines(status, is_live))
+            .flat_map(|status| status_lines(status, &source))
             .try_for_each(|line| writeln!(out, "{}", Printable(&line)))?),
     }
 }
@@ -61,8 +102,10 @@ fn in_flight(status: &ClusterStatus) -> impl Iterator<Item = (PodRef, &str, Time
         .map(|one| (one.pod.clone().unwrap_or_default(), one.state.as_str(), one.since.unwrap_or_default().into()))
 }
 
-/// A ConfigMap shows only the pause and what is in flight. The rest needs a process that `is_live`.
-fn status_json(status: &ClusterStatus, is_live: bool) -> serde_json::Value {
+fn status_json(status: &ClusterStatus, source: &Source) -> serde_json::Value {
+    let (is_live, time) =
+        (matches!(source, Source::Process), |time: Option<_>| time.map(|time| Time::to_string(&time)));
+    let last_cycle = status.last_cycle.as_ref().map(|last| json!({"ended": time(last.ended.map(Time::from)), "evicted": last.evicted, "kept": last.kept, "fault": last.fault, "dryRun": status.dry_run}));
     let pods = in_flight(status).map(|(PodRef { namespace, name, uid, node }, state, since)| {
         json!({"namespace": namespace, "name": name, "uid": uid, "node": node, "state": state, "since": since.to_string()})
     });
@@ -78,27 +121,66 @@ fn status_json(status: &ClusterStatus, is_live: bool) -> serde_json::Value {
         let deadline = one.deadline.map(|time| Time::from(time).to_string());
         json!({"node": one.node, "purpose": one.purpose().value(), "state": one.message, "podsLeft": is_live.then_some(one.pods_left), "deadline": deadline})
     });
-    json!({"avoided": avoided.collect::<Vec<_>>(), "name": status.name, "paused": status.paused, "problems": status.problems, "inFlight": pods.collect::<Vec<_>>(), "actuator": process})
+    json!({
+        "name": status.name, "running": source.is_running(), "lastCycle": last_cycle, "problems": status.problems,
+        "paused": status.paused, "pausedBy": status.paused_by, "pausedAt": time(status.paused_at.map(Time::from)),
+        "avoided": avoided.collect::<Vec<_>>(), "inFlight": pods.collect::<Vec<_>>(), "actuator": process,
+    })
 }
 
-fn status_lines(status: &ClusterStatus, is_live: bool) -> Vec<String> {
+fn ago(time: Time) -> String {
+    format!("{time} ({:#} ago)", jiff::SignedDuration::from_secs(now().since(time).as_secs() as i64))
+}
+
+fn status_lines(status: &ClusterStatus, source: &Source) -> Vec<String> {
+    let is_live = matches!(source, Source::Process);
     let standing = match (&status.paused, &status.halted) {
         (Some(reason), _) => format!("paused: {reason}"),
         (_, Some(reason)) => format!("halted: {reason}"),
-        _ if !is_live => "not paused".into(),
-        _ if !status.leading => format!("standing by for {}", status.leader),
+        _ if !source.is_running() => "not paused".into(),
+        _ if is_live && !status.leading => format!("standing by for {}", status.leader),
         _ if !status.problems.is_empty() => "not ready".into(),
-        _ => if status.dry_run { "running as a dry run" } else { "running" }.into(),
+        _ if status.dry_run => "running as a dry run, not paused".into(),
+        _ => "running, not paused".into(),
     };
     let mut lines = vec![format!("{}: {standing}", if status.name.is_empty() { "cluster" } else { &status.name })];
+    if let Some(at) = status.paused_at {
+        lines.push(format!("  paused by {} at {}", status.paused_by, ago(at.into())));
+    }
+    match source {
+        Source::State(why) => lines.push(format!("  {why}")),
+        Source::Published(last) if !source.is_running() => {
+            let what = if last.one_shot { "a one-shot run" } else { "the last one" };
+            lines.push(format!(
+                "  no actuator is running: {what}, on {}, was last heard of at {}",
+                last.host,
+                ago(last.seen)
+            ));
+        }
+        _ => {}
+    }
     lines.extend(status.problems.iter().map(|problem| format!("  problem: {problem}")));
+    if !status.policy_hash.is_empty() {
+        lines.push(format!("  policy {}", status.policy_hash));
+    }
+    if !status.policy_error.is_empty() {
+        lines.push(format!("  the policy file is not in force: {}", status.policy_error));
+    }
+    match (&status.last_cycle, status.last_successful_cycle) {
+        (Some(v1::LastCycle { ended, evicted, kept, fault }), _) => {
+            let verb = if status.dry_run { "would have evicted" } else { "evicted" };
+            let fault = if fault.is_empty() { String::new() } else { format!(", and failed: {fault}") };
+            lines.push(format!(
+                "  last cycle at {}: {verb} {evicted}, kept {kept}{fault}",
+                ago(ended.unwrap_or_default().into())
+            ));
+        }
+        // An older actuator says only this.
+        (None, Some(ended)) => lines.push(format!("  last successful cycle at {}", ago(ended.into()))),
+        (None, None) if source.is_running() => lines.push("  last cycle: none yet".into()),
+        (None, None) => {}
+    }
     if is_live {
-        let last = status.last_successful_cycle.map_or("none yet".into(), |time| Time::from(time).to_string());
-        lines.push(format!("  policy {}; last successful cycle: {last}", status.policy_hash));
-        lines.extend(
-            (!status.policy_error.is_empty())
-                .then(|| format!("  the policy file is not in force: {}", status.policy_error)),
-        );
         lines.push(format!("  {} eviction(s) this interval, {} queued", status.evictions_this_interval, status.queued));
     }
     if !status.avoided.is_empty() {

@@ -6,11 +6,12 @@ use reseat_proto::Printable;
 
 use crate::{
     Outcome,
-    inputs::{self, bad, name_of},
+    inputs::{bad, name_of},
+    policies,
 };
 
 pub(crate) fn run(path: &Path, strict: bool, out: &mut dyn Write) -> Outcome {
-    let policy = inputs::policy(path)?;
+    let policy = policies::from_file(path)?;
     if strict && !policy.warnings().is_empty() {
         return Err(bad(path, "has warnings, and --strict is set"));
     }
@@ -21,6 +22,10 @@ pub(crate) fn run(path: &Path, strict: bool, out: &mut dyn Write) -> Outcome {
             "  profile {profile:?}: {}",
             if plugins.is_empty() { "runs nothing".into() } else { plugins.join(", ") }
         )?;
+    }
+    if let absent @ [_, ..] = &policy.absent_safeguards()[..] {
+        writeln!(out, "  It runs without these safeguards: {}.", absent.join(", "))?;
+        writeln!(out, "  The chart's value safeguards.enabled=true adds them to any policy.")?;
     }
     Ok(())
 }

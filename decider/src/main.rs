@@ -8,7 +8,7 @@ use reseat_proto::{
     Printable, chain,
     transport::{self, SetupError, TelemetryFlags, TlsFlags, listen_address},
 };
-use tokio::net::TcpListener;
+
 use tower::BoxError;
 
 /// Plans evictions for whoever asks. It holds no credentials and no state, so run as many as you need.
@@ -28,6 +28,9 @@ struct Flags {
     /// Calls to serve at a time; more are refused with UNAVAILABLE [default: twice the cores]
     #[arg(long, value_name = "N")]
     max_concurrent: Option<std::num::NonZeroU16>,
+    /// The memory that all calls may take together. Allow the process 384 MiB more
+    #[arg(long, value_name = "MIB", default_value_t = (Server::DEFAULT_MEMORY >> 20) as u32)]
+    max_memory: u32,
     /// The longest that one call may take
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = parse_duration)]
     timeout: Duration,
@@ -37,7 +40,8 @@ struct Flags {
     telemetry: TelemetryFlags,
 }
 
-#[tokio::main]
+// Plans are made on other threads. Each of these may hold one decompressed message that is not reserved yet.
+#[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
     let Err(error) = run(Flags::parse()).await else { return ExitCode::SUCCESS };
     eprintln!("error: {}", Printable(&chain(&*error)));
@@ -48,9 +52,10 @@ async fn run(flags: Flags) -> Result<(), BoxError> {
     let (tls, stop) = (flags.tls.files()?, transport::stop_signal()?);
     let telemetry = flags.telemetry.install("reseat-decider")?;
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let server = Server::new(flags.max_concurrent.map_or(2 * cores, |limit| limit.get().into()), flags.timeout);
+    let server = Server::new(flags.max_concurrent.map_or(2 * cores, |limit| limit.get().into()), flags.timeout)
+        .with_memory((flags.max_memory as usize) << 20);
     let bind = async |address| {
-        TcpListener::bind(address).await.map_err(|error| format!("cannot listen on {address}: {error}"))
+        transport::listen(address).await.map_err(|error| format!("cannot listen on {address}: {error}"))
     };
     if let Some(address) = flags.metrics_listen {
         tokio::spawn(axum::serve(bind(address).await?, server.probes(stop.clone())).into_future());

@@ -17,7 +17,7 @@ fn main() {
         let snapshot = LazyCell::new(|| Generator { shape, ..Generator::typical(nodes) }.snapshot().0);
         let mut group = criterion.benchmark_group(format!("{shape:?}/{nodes}"));
         group.sampling_mode(SamplingMode::Flat);
-        for (name, text) in generator::policies() {
+        for (name, text) in generator::policies().into_iter().filter(|(name, _)| *name != "consolidate") {
             let (policy, now) = (Policy::parse(&text).unwrap(), generator::NOW.parse().unwrap());
             group.bench_function(name, |bencher| {
                 let snapshot = &*snapshot;

@@ -1,10 +1,8 @@
 //! reseat's binaries on a real control plane. Each test starts its own.
 
-mod answers;
 mod api;
 mod background;
 mod basics;
-mod chart;
 mod clusters;
 mod connections;
 mod deciders;

@@ -34,7 +34,7 @@ impl Seen {
     }
 
     pub fn writes_state(&self) -> bool {
-        self.method == "PATCH" && self.path.contains("/configmaps/")
+        self.method == "PATCH" && self.path.contains("/configmaps/") && !self.path.contains("-status")
     }
 
     /// Whether it lists or watches all objects of this resource.

@@ -49,6 +49,7 @@ pub(super) struct Cycle {
     denial: Option<String>,
     pub(super) last_eviction: Option<Instant>,
     pub(super) evicted: usize,
+    pub(super) rehearsed: usize,
     pub(super) kept: u32,
 }
 
@@ -204,6 +205,7 @@ impl Core {
                 denial: None,
                 last_eviction: None,
                 evicted: 0,
+                rehearsed: 0,
                 kept: 0,
             });
         }
@@ -218,6 +220,8 @@ impl Core {
         context.history.paused = self.pause.reason().map(Into::into);
         context.carry.clone_from(&self.storage.carry);
         context.brief = proposed.is_none() && !self.settings.lists_kept_pods;
+        // A detailed plan predicts landings whatever the policy, and a dry run logs them.
+        context.detailed = self.settings.dry_run;
         context.proposed = proposed;
         context.abilities = self.abilities();
         let question = Question {
@@ -290,9 +294,16 @@ impl Core {
         if cycle.is_interval {
             self.denial.clone_from(&cycle.denial);
         }
-        let Cycle { is_interval, evicted, kept, .. } = cycle;
+        let Cycle { is_interval, evicted, rehearsed, kept, .. } = cycle;
         let took = self.now.steady - cycle.started.steady;
-        self.report(Report::CycleEnded(CycleResult { is_interval, took, evicted, kept, fault: cycle.fault.clone() }));
+        self.report(Report::CycleEnded(CycleResult {
+            is_interval,
+            took,
+            evicted,
+            rehearsed,
+            kept,
+            fault: cycle.fault.clone(),
+        }));
         self.outcome = Some(cycle.denial.or(cycle.fault).map_or(Ok(()), Err));
     }
 }

@@ -10,11 +10,13 @@ use std::{
 use reseat_decider::Permit;
 use reseat_proto::{
     Pod,
-    v1::{Cause, Eviction, Obstacle, Refusal},
+    v1::{Cause, Eviction, Kind, Landing, Obstacle, Owner, Refusal},
 };
 
 use super::{
-    Attempt, Core, Effect, Origin, Report, Request, Skip, calls,
+    Attempt, Core, Effect, Origin, Report, Request, Skip,
+    cache::as_controller,
+    calls,
     cycle::Round,
     ledger::{Entry, MAX_WAIT, Move, Stage},
     mode::Mode,
@@ -39,7 +41,31 @@ fn agree_on_method(planned: bool, needed: bool) -> Result<(), Obstacle> {
     Err(Obstacle::new(Cause::ReplacingFirst, message))
 }
 
+fn describe(landing: &Landing) -> String {
+    let place = match landing.candidate_count {
+        0 => "no node".into(),
+        1 => landing.node.clone(),
+        nodes => format!("{} or one of {} more", landing.node, nodes - 1),
+    };
+    match &landing.doubt {
+        Some(doubt) => format!("{place}: {}", doubt.message),
+        None => place,
+    }
+}
+
 impl Core {
+    pub(super) fn deployment_of(&self, pod: &Pod) -> Option<Owner> {
+        let workload = Some(pod.workload()).filter(|workload| workload.kind() == "Deployment")?;
+        let known = self.cache.get(Kind::Deployment, &pod.namespace, workload.name()).and_then(as_controller);
+        Some(Owner {
+            api_version: "apps/v1".into(),
+            kind: "Deployment".into(),
+            name: workload.name().into(),
+            uid: known.map(|deployment| deployment.uid.clone()).unwrap_or_default(),
+            controller: false,
+        })
+    }
+
     /// The pod as it is now, if it is still the same one, on the same node.
     fn find(&self, namespace: &str, name: &str, uid: &str, node: &str) -> Result<Arc<Pod>, Obstacle> {
         let pod = self.cache.pod(namespace, name, uid).filter(|pod| *pod.node == *node);
@@ -74,8 +100,9 @@ impl Core {
         if !is_rehearsal {
             entry.watched = Move::of(&pod, &eviction, cooldown);
         }
+        let (deployment, landing) = (self.deployment_of(&pod), eviction.landing.as_deref().map(describe));
         let job = Job {
-            request: Arc::new(Request { id: self.ledger.reserve(entry), pod, motive, origin }),
+            request: Arc::new(Request { id: self.ledger.reserve(entry), pod, motive, origin, deployment, landing }),
             lane,
             position: ordered.then(|| positions.take(eviction.order)),
             is_tied: eviction.landing.is_some_and(|landing| landing.candidate_count > 1),

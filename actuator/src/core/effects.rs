@@ -9,11 +9,11 @@ use std::{
 use reseat_proto::{
     Pod,
     marks::DetachedMark,
-    v1::{Avoided, Kept, KeptCount, Kind, Motive, Outcome, Owner, Released, TaintPurpose},
+    v1::{Avoided, HeldNode, Kept, KeptCount, Kind, Motive, Outcome, Owner, Released, TaintPurpose},
 };
 
 use super::{
-    Answer, CallId, PlanId,
+    Answer, CallId, PauseOrder, PlanId,
     ledger::{Entry, EntryId, MoveEvent, Saved},
 };
 use crate::{
@@ -49,7 +49,7 @@ pub(crate) enum Effect {
     },
     ReadState,
     WriteState(Saved),
-    WritePause(CallId, Option<String>),
+    WritePause(CallId, Option<PauseOrder>),
     Report(Report),
     /// The error says why a one-shot run has failed.
     Exit(Result<(), String>),
@@ -81,6 +81,10 @@ pub(crate) struct Request {
     pub(crate) pod: Arc<Pod>,
     pub(crate) motive: Motive,
     pub(crate) origin: Origin,
+    /// The Deployment that the pod belongs to. Its UID is empty where Deployments are not watched.
+    pub(crate) deployment: Option<Owner>,
+    /// What the plan predicts of the replacement, for people.
+    pub(crate) landing: Option<String>,
 }
 
 /// The patch that takes a pod out of its ReplicaSet.
@@ -110,7 +114,8 @@ pub(crate) struct Attempt {
 pub(crate) enum Report {
     Leading,
     StandingBy,
-    Paused(String),
+    /// With the reason, and who has given it.
+    Paused(String, Option<String>),
     Resumed,
     Stopping,
     WatchBroken {
@@ -129,6 +134,8 @@ pub(crate) enum Report {
     /// Something was missing from a plan's input.
     Incomplete(String),
     Kept(Vec<Kept>, Vec<KeptCount>),
+    /// The nodes that a strategy cannot clear.
+    Held(Vec<HeldNode>),
     Skipped(Skip, usize),
     /// An eviction has failed the actuator's own check, when it was queued or when its turn came.
     FailedCheck {
@@ -154,6 +161,8 @@ pub(crate) enum Report {
 #[derive(Debug)]
 pub(crate) enum SteeringNews {
     Tainted(Avoided),
+    /// A dry run would have tainted it.
+    Rehearsed(Avoided),
     /// With the reason.
     Lifted(String, String),
     Emptied(Avoided),
@@ -181,6 +190,8 @@ pub(crate) struct CycleResult {
     pub(crate) is_interval: bool,
     pub(crate) took: Duration,
     pub(crate) evicted: usize,
+    /// The evictions that a dry run would have made.
+    pub(crate) rehearsed: usize,
     pub(crate) kept: u32,
     pub(crate) fault: Option<String>,
 }

@@ -7,7 +7,7 @@ use std::{
 
 use reseat_decider::Policy;
 use reseat_proto::{
-    Pod,
+    Pod, Time,
     v1::{ApplyRequest, Kind, Plan, Refusal},
 };
 
@@ -37,8 +37,8 @@ pub(crate) enum Event {
     PodRead(EntryId, Result<Option<Arc<Pod>>, ApiError>),
     Apply(CallId, Box<Application>),
     HungUp(CallId),
-    /// A caller asks to pause for this reason, or to resume.
-    Pause(CallId, Option<String>),
+    /// A caller asks to pause, or to resume.
+    Pause(CallId, Option<PauseOrder>),
     PauseWritten {
         call: CallId,
         is_pause: bool,
@@ -69,10 +69,24 @@ pub(crate) struct LeaderStatus {
     pub(crate) error: Option<ApiError>,
 }
 
+/// Who has paused evictions, and when.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Pauser {
+    pub(crate) by: String,
+    pub(crate) at: Time,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct PauseOrder {
+    pub(crate) reason: String,
+    pub(crate) pauser: Pauser,
+}
+
 /// The pause annotation, at one version of the state's ConfigMap.
 #[derive(Debug, Clone)]
 pub(crate) struct PauseSeen {
     pub(crate) reason: Option<String>,
+    pub(crate) pauser: Option<Pauser>,
     /// `None` if the ConfigMap does not exist.
     pub(crate) version: Option<u128>,
     /// When the request began that has brought this.

@@ -5,7 +5,7 @@
 //!
 //! | File | Decides |
 //! |---|---|
-//! | `mode` | Whether this process may act: the Lease, the pause, the way out |
+//! | `mode`, `pause` | Whether this process may act: the Lease, the pause, the way out |
 //! | `cache`, `observe` | What the cluster looks like, and what follows from a change in it |
 //! | `schedule`, `cycle`, `uptake` | When to plan, and what to take from a plan |
 //! | `queue`, `pace`, `dispatch`, `answers` | Which eviction goes when, and what its answer means |
@@ -26,6 +26,7 @@ pub(crate) mod ledger;
 mod mode;
 mod observe;
 mod pace;
+mod pause;
 mod queue;
 mod replacing;
 mod schedule;
@@ -43,6 +44,7 @@ pub(crate) use cache::Update;
 pub(crate) use effects::*;
 pub(crate) use events::*;
 pub(crate) use pace::Rate;
+pub use pause::end_of_pause;
 use reseat_decider::{Conduct, Needs, Policy};
 use reseat_proto::Time;
 
@@ -52,8 +54,9 @@ use self::{
     calls::Calls,
     cycle::{Cycle, Planning},
     ledger::Ledger,
-    mode::{Mode, Pause},
+    mode::Mode,
     pace::Pace,
+    pause::Pause,
     queue::Queue,
     replacing::Replacing,
     schedule::Schedule,
@@ -160,7 +163,7 @@ impl Core {
 
     /// Most events only change what the core knows. It acts on that at the next [`Event::Tick`].
     pub(crate) fn handle(&mut self, event: Event, now: Now) -> Vec<Effect> {
-        self.now = now;
+        (self.now, self.pause.now) = (now, now.wall);
         // The Lease may have run out since the last event.
         self.update_mode();
         match event {
@@ -183,7 +186,7 @@ impl Core {
             Event::PodRead(id, pod) => self.resolve_unknown(id, pod),
             Event::Apply(call, application) => self.apply(call, *application),
             Event::HungUp(call) => self.calls.forget(call),
-            Event::Pause(call, reason) => self.set_paused(call, reason),
+            Event::Pause(call, order) => self.set_paused(call, order),
             Event::PauseWritten { call, is_pause, result } => self.pause_written(call, is_pause, result),
             Event::Stop => self.begin_to_stop(),
         }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{CallId, Core, Effect, PauseSeen, Reply, Report, Skip};
+use super::{CallId, Core, Effect, PauseOrder, PauseSeen, Reply, Report, Skip};
 use crate::error::ApiError;
 
 /// After SIGTERM: until when answers are waited for, and then the last write of the state. Events, the
@@ -27,35 +27,6 @@ pub(super) enum Mode {
     /// A watch is not current, or the stored state has not been read.
     Syncing,
     Active,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Pause {
-    /// The newest that has been seen of the annotation, and when it came.
-    stored: Option<(PauseSeen, Instant)>,
-    /// Set by a caller, until the annotation has been written. If that fails, it stays.
-    in_memory: Option<String>,
-}
-
-impl Pause {
-    pub(super) fn reason(&self) -> Option<&str> {
-        self.stored.as_ref().and_then(|(seen, _)| seen.reason.as_deref()).or(self.in_memory.as_deref())
-    }
-
-    pub(super) fn has_been_read(&self) -> bool {
-        self.stored.is_some()
-    }
-
-    /// Reads, writes and the watch may overtake each other, so an older version is passed over. But one that
-    /// was asked for after the newest had come is true whatever its number: etcd has been restored.
-    pub(super) fn notice(&mut self, seen: PauseSeen, now: Instant) {
-        let is_overtaken = self.stored.as_ref().is_some_and(|(newest, came)| {
-            seen.asked <= *came && seen.version.zip(newest.version).is_some_and(|(version, newest)| version < newest)
-        });
-        if !is_overtaken {
-            self.stored = Some((seen, now));
-        }
-    }
 }
 
 impl Core {
@@ -118,7 +89,8 @@ impl Core {
                 self.steering.forget_plan();
             }
             Mode::Paused => {
-                self.report(Report::Paused(self.pause.reason().unwrap_or_default().into()));
+                let (reason, pauser) = self.pause.in_force().unwrap_or_default();
+                self.report(Report::Paused(reason.into(), pauser.map(|pauser| pauser.by.clone())));
                 self.effects.push(Effect::Recall);
                 self.withdraw(|_| true, Some(Skip::Stopped), "evictions were paused");
             }
@@ -135,16 +107,16 @@ impl Core {
         }
     }
 
-    pub(super) fn set_paused(&mut self, call: CallId, reason: Option<String>) {
+    pub(super) fn set_paused(&mut self, call: CallId, order: Option<PauseOrder>) {
         if let Some(refusal) = self.refusal_by_standby() {
             return self.report(Report::Call(call, refusal));
         }
         // A pause takes hold here first, whatever becomes of the write.
-        self.pause.in_memory.clone_from(&reason);
+        self.pause.in_memory.clone_from(&order);
         if self.settings.dry_run {
             self.report(Report::Call(call, Reply::PauseSet { is_durable: false }));
         } else {
-            self.effects.push(Effect::WritePause(call, reason));
+            self.effects.push(Effect::WritePause(call, order));
         }
     }
 

@@ -195,7 +195,14 @@ impl Core {
         let (progress, can_take_back) = self.progress_of(detached);
         let eviction_of = |pod: &Arc<Pod>, motive: Motive| {
             let id = self.ledger.id_of_pod(&detached.pod.uid).filter(|_| self.may_disrupt() && self.may_finish())?;
-            Some(Arc::new(Request { id, pod: pod.clone(), motive, origin: Origin::Cycle }))
+            Some(Arc::new(Request {
+                id,
+                pod: pod.clone(),
+                motive,
+                origin: Origin::Cycle,
+                deployment: self.deployment_of(pod),
+                landing: None,
+            }))
         };
         let refusal = detached
             .refusal

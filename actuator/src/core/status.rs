@@ -14,7 +14,10 @@ impl Core {
     pub(crate) fn status(&self) -> ClusterStatus {
         let entries = || self.ledger.entries().map(|(_, entry)| entry);
         let (unready, all) = self.cache.unready_nodes();
+        let pauser = self.pause.in_force().and_then(|(_, pauser)| pauser);
         ClusterStatus {
+            paused_by: pauser.map(|pauser| pauser.by.clone()).unwrap_or_default(),
+            paused_at: pauser.map(|pauser| pauser.at.into()),
             problems: self.problems(),
             leading: self.is_leading(),
             leader: self.lease.holder.clone(),
@@ -29,6 +32,11 @@ impl Core {
                 as u32,
             ..ClusterStatus::default()
         }
+    }
+
+    /// Whether this process speaks for the cluster. Without the state's ConfigMap it would have no right to.
+    pub(crate) fn may_publish(&self) -> bool {
+        self.is_leading() && self.storage.is_usable()
     }
 
     pub(crate) fn count_at(&self, stage: Stage) -> usize {

@@ -201,6 +201,11 @@ impl Core {
     /// Returns whether the plan's steered evictions may be queued.
     pub(super) fn take_up_taints(&mut self, plan: &mut Plan) -> bool {
         if self.settings.dry_run {
+            for avoided in plan.avoided.drain(..).chain(plan.foreseen.drain(..)) {
+                if self.this_interval.rehearsed.insert(avoided.node.clone()) {
+                    self.report(Report::Steering(SteeringNews::Rehearsed(avoided)));
+                }
+            }
             return true;
         }
         for released in std::mem::take(&mut plan.released) {

@@ -15,8 +15,8 @@ use super::{
 #[derive(Debug, Default)]
 pub(super) struct ThisInterval {
     warnings: HashSet<String>,
-    /// By UID.
-    rehearsed: HashSet<String>,
+    /// Pods by UID, and nodes by name.
+    pub(super) rehearsed: HashSet<String>,
     /// They are refunded when the interval ends.
     pub(super) dry_run_charges: Vec<EntryId>,
 }
@@ -36,6 +36,7 @@ impl Core {
             cycle.kept = plan.kept_counts.iter().map(|count| count.pods).sum();
         }
         self.report(Report::Kept(plan.kept, plan.kept_counts));
+        self.report(Report::Held(plan.held));
 
         let (mut positions, mut is_undermined, mut awaits_taints) = (Positions::of(id), false, false);
         for eviction in plan.evictions {
@@ -86,6 +87,9 @@ impl Core {
             self.ledger.refund(request.id);
         }
         if self.this_interval.rehearsed.insert((*request.pod.uid).into()) {
+            if let Some(cycle) = &mut self.cycle {
+                cycle.rehearsed += 1;
+            }
             self.report(Report::Rehearsed(request));
         }
     }

@@ -10,6 +10,7 @@ use tracing::{Instrument, Span};
 use super::{Driver, spawn};
 use crate::{
     core::{Attempt, Effect, Event, Now, Origin, PlanId, Planned, Purpose, Report},
+    error::StateError,
     kube::{
         evictions, patching,
         usage::Usage,
@@ -30,6 +31,7 @@ pub(super) enum Done {
     },
     /// With the time of the next sample.
     Sampled(Vec<Arc<NodeMetrics>>, Instant),
+    Published(Result<(), StateError>),
 }
 
 impl Driver {
@@ -82,12 +84,12 @@ impl Driver {
             Effect::WriteState(saved) => {
                 self.spawn(async move { Done::Events(store.lock().await.write(&saved).await) });
             }
-            Effect::WritePause(call, reason) => {
+            Effect::WritePause(call, order) => {
                 let location = self.settings.state.clone();
                 self.spawn(async move {
                     let result =
-                        location.annotate(&api, reason.as_deref()).await.map(|document| document.pause(now.steady));
-                    Done::Events(vec![Event::PauseWritten { call, is_pause: reason.is_some(), result }])
+                        location.annotate(&api, order.as_ref()).await.map(|document| document.pause(now.steady));
+                    Done::Events(vec![Event::PauseWritten { call, is_pause: order.is_some(), result }])
                 });
             }
             Effect::Report(Report::IntervalBegan) => {
@@ -97,6 +99,7 @@ impl Driver {
                     |namespace| self.core.has_pods_in(namespace),
                     now.steady,
                 );
+                self.reporter.report(Report::IntervalBegan, now.wall);
             }
             Effect::Report(report) => self.reporter.report(report, now.wall),
             Effect::Exit(outcome) => self.exit = Some(outcome),
@@ -191,6 +194,7 @@ impl Driver {
                 }
                 self.next_sample = Some(next);
             }
+            Ok(Done::Published(result)) => self.published(result),
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             Err(_) => {}
         }

@@ -8,7 +8,7 @@ use tonic::Status;
 use tracing::Span;
 
 use crate::{
-    core::Application,
+    core::{Application, PauseOrder},
     report::{callers::Outcomes, metrics::Metrics},
 };
 
@@ -16,8 +16,8 @@ use crate::{
 pub(crate) enum Command {
     Apply(Box<Application>, Span, oneshot::Sender<Result<Outcomes, Status>>),
     Status(oneshot::Sender<ClusterStatus>),
-    /// Pause for a reason, or resume. The answer says whether the change is durable.
-    Pause(Option<String>, oneshot::Sender<Result<bool, Status>>),
+    /// Pause, or resume. The answer says whether the change is durable.
+    Pause(Option<PauseOrder>, oneshot::Sender<Result<bool, Status>>),
 }
 
 #[derive(Debug, Clone)]

@@ -3,6 +3,7 @@
 
 mod effects;
 mod handle;
+mod publishing;
 
 use std::{
     collections::BTreeMap,
@@ -24,7 +25,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{Instrument, Span};
 
-use self::effects::Done;
+use self::{effects::Done, publishing::Publishing};
 use crate::{
     core::{self, Core, Event, Now, Rate, ledger::Stage},
     decider::Decider,
@@ -79,8 +80,8 @@ struct Driver {
     api: Api,
     store: Arc<Mutex<Store>>,
     reporter: Reporter,
+    publishing: Publishing,
     sweeper: Sweeper,
-
     file: PolicyFile,
     needs: Needs,
     /// `None` for a one-shot run. Its policy may be a pipe, which can be read only once.
@@ -165,12 +166,17 @@ impl Driver {
             failure_events: false,
             cycle: None,
             by_owner: Default::default(),
+            explained: Default::default(),
+            held: Default::default(),
+            totals: Default::default(),
+            last_cycle: None,
         };
         let (started, policy) = (now(), file.policy.clone());
         let unless_one_shot = (!interval.is_zero()).then_some(started.steady);
         file.announce();
         let mut driver = Self {
             core: Core::new(for_core, policy.clone(), started),
+            publishing: Publishing::new(&api, &settings, interval.is_zero(), started.steady),
             store: Arc::new(Mutex::new(Store::new(api.clone(), settings.state.clone()))),
             settings,
             api,
@@ -219,6 +225,7 @@ impl Driver {
             if let Some(outcome) = self.exit.take() {
                 break outcome;
             }
+            self.publish_if_due();
             tokio::select! {
                 () = stop.cancelled(), if self.stopped_at.is_none() => {
                     self.stopped_at = Some(Instant::now());
@@ -230,8 +237,10 @@ impl Driver {
                 () = sleep_until(self.core.next_wake().into()) => {}
             }
         };
-        drop((events, commands, self.watches));
+        drop((events, commands));
+        self.watches.clear();
         self.reporter.tell_owners(now().wall);
+        self.publish_exit().await;
         let deadline = async {
             stop.cancelled().await;
             sleep_until((self.stopped_at.unwrap_or_else(Instant::now) + STOP_EVENTS).into()).await;
@@ -253,9 +262,9 @@ impl Driver {
                 let call = self.reporter.callers.add(Caller::Applying(reply), span);
                 self.handle(Event::Apply(call, application));
             }
-            Command::Pause(reason, reply) => {
+            Command::Pause(order, reply) => {
                 let call = self.reporter.callers.add(Caller::Pausing(reply), Span::none());
-                self.handle(Event::Pause(call, reason));
+                self.handle(Event::Pause(call, order));
             }
             Command::Status(reply) => drop(reply.send(self.status())),
         }
@@ -278,6 +287,7 @@ impl Driver {
         let last_success = Some(metrics.last_success.get()).filter(|&seconds| seconds > 0.0);
         ClusterStatus {
             name: self.reporter.cluster.clone().unwrap_or_default(),
+            last_cycle: self.reporter.last_cycle.clone(),
             policy_error: self.file.error.clone().unwrap_or_default(),
             last_successful_cycle: last_success.map(|seconds| Time::from_millis((seconds * 1000.0) as i64).into()),
             ..status
@@ -288,8 +298,7 @@ impl Driver {
         (self.needs, self.usage) = (policy.needs(false), None);
         (self.reporter.policy_hash, self.reporter.failure_events) =
             (policy.hash().into(), policy.conduct().failure_events);
-        self.reporter.metrics.policy.reset();
-        self.reporter.metrics.policy.with_label_values(&[policy.hash()]).set(1);
+        self.reporter.metrics.adopt(policy);
     }
 
     /// Before each cycle, and between them too: a policy that needs a kind which cannot be watched lets none start.

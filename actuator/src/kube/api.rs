@@ -242,6 +242,17 @@ impl Api {
         self.get_bytes(path).await?.map(|body| parse(&body, path)).transpose()
     }
 
+    /// The name under which the server knows this client, if it says.
+    pub(crate) async fn user(&self) -> Option<String> {
+        let review = serde_json::json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let answer = self
+            .write_once(Method::POST, "/apis/authentication.k8s.io/v1/selfsubjectreviews", JSON, &review)
+            .await
+            .ok()?;
+        let answer: serde_json::Value = serde_json::from_slice(&answer).ok()?;
+        Some(answer["status"]["userInfo"]["username"].as_str()?.into())
+    }
+
     /// The server's minor version, or 0 if it does not say.
     pub(crate) async fn kubernetes_minor(&self) -> u32 {
         self.get("/version").await.ok().flatten().map_or(0, |info| minor_version(&info))

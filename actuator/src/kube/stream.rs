@@ -1,4 +1,4 @@
-//! Long answers: lists, decoded as their bytes arrive, and the lines of a watch.
+//! Long answers: lists, decoded as their bytes arrive, and the events of a watch.
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,7 +26,7 @@ const LIST_SILENCE: Duration = Duration::from_secs(60);
 /// watch that is still open and silent a little later is known to be dead.
 const WATCH_LENGTH: Duration = Duration::from_secs(20);
 const WATCH_GRACE: Duration = Duration::from_secs(5);
-const MAX_LINE: usize = 16 << 20;
+const MAX_FRAME: usize = 16 << 20;
 /// A list is passed on in batches of at least this many objects.
 const BATCH: usize = 256;
 const LISTED_DEFECTS: usize = 20;
@@ -105,7 +105,7 @@ impl Listing<'_> {
     /// Takes in one chunk, or the end.
     fn read(&mut self, chunk: Option<Bytes>, objects: &mut Vec<Object>) -> Result<(), ListError> {
         let found = |decoded: Decoded| {
-            objects.extend(decoded.object);
+            objects.extend(decoded.object.filter(|object| !is_retired(object)));
             let defect = decoded.defect.filter(|_| self.defects.len() < LISTED_DEFECTS);
             self.defects.extend(defect.map(|defect| defect.to_string()));
         };
@@ -125,8 +125,8 @@ impl Listing<'_> {
     }
 }
 
-/// The lines of an open watch.
-pub(super) struct Lines {
+/// The events of an open watch: lines of JSON, or frames of protobuf that start with their length.
+pub(super) struct Frames {
     chunks: Chunks,
     /// By when the next chunk, or the end, must have come.
     deadline: Instant,
@@ -135,19 +135,32 @@ pub(super) struct Lines {
     searched: usize,
 }
 
-impl Lines {
-    /// The next line, or `None` if the server has ended the watch in good order. Safe to cancel.
+impl Frames {
+    pub(super) fn is_protobuf(&self) -> bool {
+        self.chunks.is_protobuf
+    }
+
+    fn take_whole_frame(&mut self) -> Option<Bytes> {
+        if self.chunks.is_protobuf {
+            let length = u32::from_be_bytes(*self.buffer.first_chunk()?) as usize;
+            return (self.buffer.len() >= 4 + length).then(|| self.buffer.split_to(4 + length).freeze().split_off(4));
+        }
+        let end = self.buffer[self.searched..].iter().position(|&byte| byte == b'\n')?;
+        Some(self.buffer.split_to(self.searched + end + 1).freeze())
+    }
+
+    /// The next event, or `None` if the server has ended the watch in good order. Safe to cancel.
     pub(super) async fn next(&mut self) -> Result<Option<Bytes>, Interruption> {
         loop {
-            if let Some(end) = self.buffer[self.searched..].iter().position(|&byte| byte == b'\n') {
-                let line = self.buffer.split_to(std::mem::take(&mut self.searched) + end + 1);
-                return Ok(Some(line.freeze()));
+            if let Some(frame) = self.take_whole_frame() {
+                self.searched = 0;
+                return Ok(Some(frame));
             }
             self.searched = self.buffer.len();
             let chunk = self.chunks.next(self.deadline).await?;
             self.deadline = self.deadline.max(Instant::now() + WATCH_GRACE);
             match chunk {
-                Some(chunk) if self.searched < MAX_LINE => self.buffer.extend_from_slice(&chunk),
+                Some(chunk) if self.searched < MAX_FRAME => self.buffer.extend_from_slice(&chunk),
                 None if self.buffer.is_empty() => return Ok(None),
                 _ => {
                     return Err(Interruption::Cut(lost(
@@ -163,8 +176,10 @@ impl Lines {
 impl Api {
     async fn chunks(&self, path: &str, accept: &str) -> Result<Chunks, ApiError> {
         let (response, address) = self.open(|| Request::get(path).header(header::ACCEPT, accept), Bytes::new()).await?;
-        let is_protobuf =
-            response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == PodListReader::MEDIA_TYPE);
+        let is_protobuf = response
+            .headers()
+            .get(header::CONTENT_TYPE)
+            .is_some_and(|kind| kind.as_bytes().starts_with(PodListReader::MEDIA_TYPE.as_bytes()));
         Ok(Chunks { body: response.into_body(), address, is_protobuf })
     }
 
@@ -176,8 +191,7 @@ impl Api {
         query: &str,
         decoder: &'d mut Decoder,
     ) -> Result<Listing<'d>, ApiError> {
-        let accept = if kind == Kind::Pod { &format!("{},{JSON}", PodListReader::MEDIA_TYPE) } else { JSON };
-        let chunks = self.chunks(&format!("{}?{query}", collection(kind, namespace)), accept).await?;
+        let chunks = self.chunks(&format!("{}?{query}", collection(kind, namespace)), media_types(kind)).await?;
         let reader = if chunks.is_protobuf {
             Reader::Protobuf(PodListReader::default())
         } else {
@@ -214,18 +228,28 @@ impl Api {
     }
 
     /// `path` ends in `?` or `&`.
-    pub(super) async fn watch(&self, path: &str, accept: &str, version: &str) -> Result<Lines, ApiError> {
+    pub(super) async fn watch(&self, path: &str, accept: &str, version: &str) -> Result<Frames, ApiError> {
         let (seconds, version) = (WATCH_LENGTH.as_secs(), escaped(version));
         let path =
             format!("{path}watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
         let chunks = self.chunks(&path, accept).await?;
-        Ok(Lines {
+        Ok(Frames {
             chunks,
             deadline: Instant::now() + WATCH_LENGTH + WATCH_GRACE,
             buffer: BytesMut::new(),
             searched: 0,
         })
     }
+}
+
+/// Pods are nearly all of a cluster's bytes, and so are read as protobuf.
+pub(super) fn media_types(kind: Kind) -> &'static str {
+    if kind == Kind::Pod { "application/vnd.kubernetes.protobuf,application/json" } else { JSON }
+}
+
+/// A Deployment keeps ten old ReplicaSets that want no pods, and that no plan has a use for.
+pub(super) fn is_retired(object: &Object) -> bool {
+    matches!(object, Object::ReplicaSet(set) if set.wanted == 0)
 }
 
 pub(super) fn collection(kind: Kind, namespace: Option<&str>) -> String {

@@ -5,7 +5,10 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use reseat_proto::{kubernetes::Decoder, v1::Kind};
+use reseat_proto::{
+    kubernetes::{Decoded, Decoder, PodEvent},
+    v1::Kind,
+};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::{
@@ -14,8 +17,8 @@ use tokio::{
 };
 
 use super::{
-    Api, JSON, escaped, parse,
-    stream::{Interruption, Lines, collection},
+    Api, escaped, parse,
+    stream::{Frames, Interruption, collection, is_retired, media_types},
 };
 use crate::{
     core::{Event, Update},
@@ -40,6 +43,10 @@ pub(crate) trait Source: Send {
 
     fn changed(&mut self, object: &[u8], is_deleted: bool) -> impl Future<Output = serde_json::Result<()>> + Send;
 
+    /// Takes in an event in protobuf, which only a source that accepts that gets. Returns its version.
+    fn decode_frame(&mut self, _frame: &[u8]) -> impl Future<Output = Result<String, ApiError>> + Send {
+        async { Err(ApiError::Lost("a watch: the answer is protobuf, which was not asked for".into())) }
+    }
     /// Hears of the watch's health.
     fn tell(&mut self, update: Update) -> impl Future<Output = ()> + Send;
 
@@ -102,8 +109,8 @@ impl<S: Source> Watch<S> {
         let ((path, accept), mut false_starts) = (self.source.request(), 0);
         loop {
             let opened = Instant::now();
-            let lines = self.api.watch(&path, accept, &self.version).await?;
-            let ending = self.relay(lines).await;
+            let frames = self.api.watch(&path, accept, &self.version).await?;
+            let ending = self.relay(frames).await;
             false_starts = if ending.is_err() && opened.elapsed() < CATCH_UP { false_starts + 1 } else { 0 };
             match ending {
                 Err(Interruption::Cut(error)) if error.code().is_some() || false_starts >= MAX_FALSE_STARTS => {
@@ -116,22 +123,30 @@ impl<S: Source> Watch<S> {
         }
     }
 
-    async fn relay(&mut self, mut lines: Lines) -> Result<(), Interruption> {
+    async fn relay(&mut self, mut frames: Frames) -> Result<(), Interruption> {
         let opened = Instant::now();
         while opened.elapsed() < CATCH_UP
-            && let Ok(line) = timeout(QUIET, lines.next()).await
+            && let Ok(frame) = timeout(QUIET, frames.next()).await
         {
-            let Some(line) = line? else { return Ok(()) };
-            self.apply(&line).await.map_err(Interruption::Cut)?;
+            let Some(frame) = frame? else { return Ok(()) };
+            self.apply(&frame, frames.is_protobuf()).await.map_err(Interruption::Cut)?;
         }
         self.source.tell(Update::Live).await;
-        while let Some(line) = lines.next().await? {
-            self.apply(&line).await.map_err(Interruption::Cut)?;
+        while let Some(frame) = frames.next().await? {
+            self.apply(&frame, frames.is_protobuf()).await.map_err(Interruption::Cut)?;
         }
         Ok(())
     }
 
-    async fn apply(&mut self, line: &[u8]) -> Result<(), ApiError> {
+    async fn apply(&mut self, frame: &[u8], is_protobuf: bool) -> Result<(), ApiError> {
+        if is_protobuf {
+            self.version = self.source.decode_frame(frame).await?;
+            return Ok(());
+        }
+        self.apply_line(frame).await
+    }
+
+    async fn apply_line(&mut self, line: &[u8]) -> Result<(), ApiError> {
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
@@ -161,6 +176,20 @@ impl Objects {
     pub(crate) fn new(kind: Kind, events: mpsc::Sender<Event>) -> Self {
         Self { kind, decoder: Decoder::default(), events }
     }
+
+    async fn pass_on(&mut self, decoded: Decoded, is_deleted: bool) {
+        if let Some(defect) = decoded.defect {
+            warn_of(&defect.to_string());
+        }
+        if let Some(object) = decoded.object {
+            self.tell(if is_deleted || is_retired(&object) {
+                Update::Deleted(object)
+            } else {
+                Update::Put(vec![object])
+            })
+            .await;
+        }
+    }
 }
 
 async fn send(events: &mpsc::Sender<Event>, kind: Kind, update: Update) {
@@ -170,7 +199,7 @@ async fn send(events: &mpsc::Sender<Event>, kind: Kind, update: Update) {
 
 impl Source for Objects {
     fn request(&self) -> (String, &'static str) {
-        (collection(self.kind, None) + "?", JSON)
+        (collection(self.kind, None) + "?", media_types(self.kind))
     }
 
     /// The list is passed on in batches as it arrives, so the old and the new view are never both held whole.
@@ -194,13 +223,22 @@ impl Source for Objects {
 
     async fn changed(&mut self, object: &[u8], is_deleted: bool) -> serde_json::Result<()> {
         let (decoded, _) = self.decoder.decode(self.kind, object)?;
-        if let Some(defect) = decoded.defect {
-            warn_of(&defect.to_string());
-        }
-        if let Some(object) = decoded.object {
-            self.tell(if is_deleted { Update::Deleted(object) } else { Update::Put(vec![object]) }).await;
-        }
+        self.pass_on(decoded, is_deleted).await;
         Ok(())
+    }
+
+    async fn decode_frame(&mut self, frame: &[u8]) -> Result<String, ApiError> {
+        match self.decoder.decode_pod_event(frame).map_err(|error| ApiError::Lost(format!("a watch: {error}")))? {
+            PodEvent::Changed { pod, is_deleted, version } => {
+                self.pass_on(pod, is_deleted).await;
+                Ok(version)
+            }
+            PodEvent::Bookmark(version) => Ok(version),
+            PodEvent::Failed(code, message) => {
+                Err(ApiError::Refused(Box::new(Refusal { code, message, ..Refusal::default() })))
+            }
+            _ => Err(ApiError::Lost("a watch: an event of an unknown type".into())),
+        }
     }
 
     async fn tell(&mut self, update: Update) {

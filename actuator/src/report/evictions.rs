@@ -1,5 +1,7 @@
 //! What is said of each eviction: of its answer, and of what becomes of it afterwards.
 
+use std::sync::Arc;
+
 use reseat_proto::{
     Pod, Time,
     transport::trace_id,
@@ -16,6 +18,13 @@ use crate::{
 };
 
 const DESCHEDULED: &str = "Descheduled";
+
+/// The pods that one owner has lost since its last event, and the first of them.
+pub(crate) struct Loss {
+    pod: Arc<Pod>,
+    motive: Motive,
+    pods: usize,
+}
 
 fn subject(Request { pod, motive, .. }: &Request) -> Subject<'_> {
     Subject { strategy: &motive.strategy, profile: &motive.profile, namespace: &pod.namespace, node: &pod.node }
@@ -43,7 +52,7 @@ pub(super) fn about_pod(pod: &Pod, reason: &str, how: std::fmt::Arguments<'_>, t
 }
 
 impl Reporter {
-    fn log(&self, Request { pod, motive, origin, .. }: &Request, message: &str) {
+    fn log(&self, Request { pod, motive, origin, landing, .. }: &Request, message: &str) {
         let Motive { profile, strategy, score, message: reason, .. } = motive;
         let (namespace, node, uid, score) = (&*pod.namespace, &*pod.node, &*pod.uid, (score * 1000.0).round() / 1000.0);
         let requested_by = if let Origin::Call(_, caller) = origin { Some(&**caller) } else { None };
@@ -57,11 +66,18 @@ impl Reporter {
             strategy,
             score,
             reason,
+            landing,
             policy,
             trace_id,
             requested_by,
             "{message}"
         );
+    }
+
+    fn count_eviction(&mut self, strategy: &str, now: Time) {
+        self.metrics.evictions.inc();
+        self.metrics.by_strategy.with_label_values(&[strategy]).inc();
+        self.totals.count_move(strategy, "evicted", now);
     }
 
     pub(super) fn rehearsed(&self, request: &Request) {
@@ -78,16 +94,18 @@ impl Reporter {
         let (_span, Request { pod, motive, .. }) = (self.span(&request.origin).entered(), request);
         match answer {
             Answer::Evicted => {
-                self.metrics.evictions.inc();
+                self.count_eviction(&motive.strategy, now);
                 self.metrics.attempted("success", &subject(request));
                 self.log(request, "evicted pod");
                 self.events.publish(about_pod(pod, &motive.strategy, format_args!(": {}", motive.message), now));
-                if let Some(owner) = pod.controller() {
-                    self.by_owner.entry(owner.uid.clone()).or_insert_with(|| (pod.clone(), 0)).1 += 1;
+                let controller = pod.controller().filter(|_| !pod.is_detached());
+                for owner in controller.into_iter().chain(&request.deployment) {
+                    let first = || Loss { pod: pod.clone(), motive: motive.clone(), pods: 0 };
+                    self.by_owner.entry((pod.namespace.clone(), owner.clone())).or_insert_with(first).pods += 1;
                 }
             }
             Answer::Assumed => {
-                self.metrics.evictions.inc();
+                self.count_eviction(&motive.strategy, now);
                 self.metrics.attempted("background", &subject(request));
                 self.log(request, "evicting pod in the background");
             }
@@ -111,6 +129,7 @@ impl Reporter {
             Answer::Refused { by, message, .. } => {
                 let (name, cause) = (pod.to_ref().to_string(), by.label());
                 self.metrics.refusals.with_label_values(&[&cause]).inc();
+                self.totals.count_move(&motive.strategy, "refused", now);
                 self.metrics.attempted("error", &subject(request));
                 if by == Refusal::Permission {
                     tracing::error!(pod = name, cause, error = message, "eviction refused");
@@ -129,10 +148,10 @@ impl Reporter {
 
     /// One event for each owner that has lost pods since the last call.
     pub(crate) fn tell_owners(&mut self, time: Time) {
-        for (pod, pods) in std::mem::take(&mut self.by_owner).into_values() {
+        for ((_, regarding), Loss { pod, motive, pods }) in std::mem::take(&mut self.by_owner) {
+            let Motive { strategy, message, .. } = motive;
             let note =
-                format!("{pods} pod(s) evicted by {REQUESTER}, {} among them; their own events say why", pod.name);
-            let regarding = pod.controller().cloned().unwrap_or_default();
+                format!("{pods} pod(s) evicted by {REQUESTER}, {} among them, for {strategy}: {message}", pod.name);
             self.events.publish(Notice {
                 namespace: pod.namespace.clone(),
                 regarding,
@@ -145,7 +164,7 @@ impl Reporter {
         }
     }
 
-    pub(super) fn followed(&self, entry: &Entry, event: MoveEvent, now: Time) {
+    pub(super) fn followed(&mut self, entry: &Entry, event: MoveEvent, now: Time) {
         let (pod, strategy) = (entry.pod().to_string(), &entry.strategy);
         match event {
             // The steps of a pod that is replaced first are reported as they are taken.
@@ -153,7 +172,7 @@ impl Reporter {
             MoveEvent::Replaced => {}
             MoveEvent::Judged(judgement) => self.judged(entry, judgement, now),
             MoveEvent::Result(Fate::Evicted) => {
-                self.metrics.evictions.inc();
+                self.count_eviction(strategy, now);
                 tracing::info!(pod, strategy, "an eviction whose answer was lost has taken effect");
             }
             MoveEvent::Result(result) => {
@@ -174,7 +193,7 @@ impl Reporter {
         }
     }
 
-    fn judged(&self, entry: &Entry, Judgement { landed, node, as_predicted, helped, .. }: Judgement, time: Time) {
+    fn judged(&mut self, entry: &Entry, Judgement { landed, node, as_predicted, helped, .. }: Judgement, time: Time) {
         let result = match landed {
             Landed::Moved => "moved",
             Landed::Returned => "returned",
@@ -183,6 +202,7 @@ impl Reporter {
         };
         let prediction = as_predicted.map_or("none", |held| if held { "held" } else { "missed" });
         self.metrics.moves.with_label_values(&[result, prediction]).inc();
+        self.totals.count_move(&entry.strategy, result, time);
         tracing::info!(
             pod = entry.pod().to_string(),
             strategy = entry.strategy,

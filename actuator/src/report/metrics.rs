@@ -12,6 +12,7 @@ use prometheus::{
     TextEncoder,
     core::{Collector, MetricVec, MetricVecBuilder},
 };
+use reseat_decider::Policy;
 use reseat_proto::v1::{Cause, Refusal, Timing};
 
 const STRATEGY_BUCKETS: [f64; 13] = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 25.0, 50.0, 100.0];
@@ -36,6 +37,7 @@ pub(crate) struct Metrics {
     pub(crate) failed_reloads: IntCounter,
     pub(crate) kept: IntGaugeVec,
     pub(crate) evictions: IntCounter,
+    pub(crate) by_strategy: IntCounterVec,
     pub(crate) refusals: IntCounterVec,
     pub(crate) unknown: IntCounter,
     pub(crate) dry_runs: IntCounter,
@@ -177,6 +179,7 @@ impl Metrics {
                 causes().map(Cause::label),
             ),
             evictions: counter("reseat_evictions_total", "Evictions that went through, background ones included.")?,
+            by_strategy: counters("reseat_strategy_evictions_total", "The same, by strategy.", &["strategy"])?,
             refusals: zeroed(
                 counters("reseat_eviction_refusals_total", "Evictions that were refused.", &["cause"])?,
                 refusals,
@@ -232,6 +235,15 @@ impl Metrics {
             },
             registry,
         })
+    }
+
+    /// A strategy's series starts at zero, so that a rate over it counts its first evictions too.
+    pub(crate) fn adopt(&self, policy: &Policy) {
+        self.policy.reset();
+        self.policy.with_label_values(&[policy.hash()]).set(1);
+        for strategy in policy.outline().flat_map(|(_, strategies)| strategies).chain(["Proposed"]) {
+            self.by_strategy.with_label_values(&[strategy]);
+        }
     }
 
     pub(crate) fn planned(&self, seconds: f64, timings: &[Timing]) {

@@ -2,6 +2,7 @@
 
 pub(crate) mod callers;
 mod evictions;
+mod kept;
 pub(crate) mod metrics;
 mod moves;
 
@@ -9,18 +10,16 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use reseat_proto::{
-    Pod, Time,
-    v1::{Cause, Kept, KeptCount},
+    Time,
+    v1::{Cause, LastCycle, Owner},
 };
 use tracing::Span;
 
-use self::{
-    callers::Callers,
-    metrics::{Metrics, Subject},
-};
+use self::{callers::Callers, evictions::Loss, metrics::Metrics};
 use crate::{
     core::{CycleResult, Origin, Reply, Report, Skip},
     kube::events::Events,
+    store::DailyTotals,
 };
 
 pub(crate) struct Reporter {
@@ -35,8 +34,15 @@ pub(crate) struct Reporter {
     /// The policy's `evictionFailureEventNotification`.
     pub(crate) failure_events: bool,
     pub(crate) cycle: Option<Span>,
-    /// By owner UID: one pod that it has lost since its last event, and how many there were.
-    pub(crate) by_owner: HashMap<String, (Arc<Pod>, usize)>,
+    /// By namespace and owner.
+    pub(crate) by_owner: HashMap<(Arc<str>, Owner), Loss>,
+    /// The causes that a dry run has explained in this interval.
+    pub(crate) explained: HashSet<Cause>,
+    /// When an event has last said that a node is held by the pods with these UIDs.
+    pub(crate) held: HashMap<(String, Vec<String>), Time>,
+    /// What has not been added to the published history yet.
+    pub(crate) totals: DailyTotals,
+    pub(crate) last_cycle: Option<LastCycle>,
 }
 
 impl Reporter {
@@ -55,7 +61,7 @@ impl Reporter {
                 tracing::warn!("the Lease is lost: standing by");
                 self.cycle = None;
             }
-            Report::Paused(reason) => tracing::warn!(reason, "evictions are paused"),
+            Report::Paused(reason, by) => tracing::warn!(reason, by, "evictions are paused"),
             Report::Resumed => tracing::info!("evictions are resumed"),
             Report::Stopping => tracing::info!("stopping"),
             Report::WatchBroken { kind, error, is_optional, was_broken } => {
@@ -84,7 +90,7 @@ impl Reporter {
             Report::StateIsShared => tracing::warn!(
                 "another process has written the state: if two actuators share this cluster, give them --leader-elect"
             ),
-            Report::IntervalBegan => {}
+            Report::IntervalBegan => self.explained.clear(),
             Report::CycleBegan => {
                 self.cycle =
                     Some(tracing::info_span!(parent: None, "cycle", cluster = self.cluster, policy = self.policy_hash))
@@ -93,7 +99,14 @@ impl Reporter {
             Report::Incomplete(warning) => {
                 self.span(&Origin::Cycle).in_scope(|| tracing::warn!(warning, "the plan is incomplete"))
             }
-            Report::Kept(kept, counts) => self.span(&Origin::Cycle).in_scope(|| self.kept(&kept, &counts)),
+            Report::Kept(kept, counts) => {
+                let _span = self.span(&Origin::Cycle).entered();
+                self.kept(&kept, &counts);
+                if self.is_dry_run {
+                    self.explain_kept(&kept, &counts);
+                }
+            }
+            Report::Held(nodes) => self.held(nodes, now),
             Report::Skipped(skip, evictions) => self.skipped(skip, evictions),
             Report::FailedCheck { origin, pod, why, was_queued } => {
                 let message = if was_queued {
@@ -130,7 +143,17 @@ impl Reporter {
         self.metrics.skipped.with_label_values(&[cause]).inc_by(evictions as u64);
     }
 
-    fn cycle_ended(&mut self, CycleResult { is_interval, took, evicted, kept, fault }: CycleResult, now: Time) {
+    fn cycle_ended(
+        &mut self,
+        CycleResult { is_interval, took, evicted, rehearsed, kept, fault }: CycleResult,
+        now: Time,
+    ) {
+        self.last_cycle = Some(LastCycle {
+            ended: Some(now.into()),
+            evicted: if self.is_dry_run { rehearsed } else { evicted } as u32,
+            kept,
+            fault: fault.clone().unwrap_or_default(),
+        });
         self.tell_owners(now);
         let _span = self.cycle.take().map(Span::entered);
         for histogram in &self.metrics.cycle_duration {
@@ -141,39 +164,19 @@ impl Reporter {
             return tracing::error!(error, evicted, "cycle failed");
         }
         self.metrics.last_success.set(now.millis() as f64 / 1000.0);
-        if is_interval || evicted > 0 {
-            tracing::info!(evicted, kept, seconds = took.as_millis() as f64 / 1000.0, "cycle done");
+        let seconds = took.as_millis() as f64 / 1000.0;
+        if !is_interval && evicted + rehearsed == 0 {
+            return;
         }
-    }
-
-    fn kept(&self, kept: &[Kept], counts: &[KeptCount]) {
-        let mut limits = HashSet::default();
-        for Kept { pod, motive, obstacle, .. } in kept {
-            let (Some(pod), Some(motive), Some(obstacle)) = (pod, motive, obstacle) else { continue };
-            let (namespace, strategy) = (pod.namespace.as_str(), motive.strategy.as_str());
-            tracing::debug!(
-                namespace,
-                pod = pod.name,
-                strategy,
-                cause = obstacle.cause().label(),
-                why = obstacle.message,
-                "kept pod"
+        if self.is_dry_run {
+            tracing::info!(
+                would_evict = rehearsed,
+                kept,
+                seconds,
+                "cycle done: would evict {rehearsed} and keep {kept} (dry run)"
             );
-            let (per, scope) = match obstacle.cause() {
-                Cause::TotalLimit => ("a descheduling cycle", ""),
-                Cause::NodeLimit => ("node", pod.node.as_str()),
-                Cause::NamespaceLimit => ("namespace", namespace),
-                _ => continue,
-            };
-            // Upstream counts one attempt, and then leaves the node or the plugin.
-            if limits.insert((per, scope, strategy)) {
-                let subject = Subject { strategy, profile: &motive.profile, namespace, node: &pod.node };
-                self.metrics.attempted(&format!("maximum number of evicted pods per {per} reached"), &subject);
-            }
-        }
-        for cause in metrics::causes() {
-            let pods = counts.iter().find(|count| count.cause() == cause).map_or(0, |count| count.pods);
-            self.metrics.kept.with_label_values(&[cause.label()]).set(pods.into());
+        } else {
+            tracing::info!(evicted, would_evict = (rehearsed > 0).then_some(rehearsed), kept, seconds, "cycle done");
         }
     }
 }

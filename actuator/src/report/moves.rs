@@ -41,7 +41,7 @@ impl Reporter {
         });
     }
 
-    pub(super) fn steering(&self, news: SteeringNews, now: Time) {
+    pub(super) fn steering(&mut self, news: SteeringNews, now: Time) {
         match news {
             SteeringNews::Tainted(avoided) => {
                 let (node, purpose) = (&avoided.node, avoided.purpose().value());
@@ -54,12 +54,17 @@ impl Reporter {
                     now,
                 );
             }
+            SteeringNews::Rehearsed(avoided) => {
+                let (node, purpose) = (&avoided.node, avoided.purpose().value());
+                tracing::info!(node, purpose, state = avoided.message, "would avoid node (dry run)");
+            }
             SteeringNews::Lifted(node, why) => {
                 tracing::info!(node, why, "no longer avoiding node");
                 self.tell_node(&node, "NoLongerAvoided", format!("reseat has lifted its taint: {why}"), false, now);
             }
             SteeringNews::Emptied(avoided) => {
                 self.metrics.moving.nodes_emptied.inc();
+                self.totals.today(now).nodes_emptied += 1;
                 tracing::info!(node = avoided.node, cores = avoided.cpu_millis as f64 / 1000.0, "emptied node");
                 self.tell_node(
                     &avoided.node,
@@ -76,6 +81,7 @@ impl Reporter {
             }
             SteeringNews::Started(pod) => {
                 self.metrics.moving.pods_started.inc();
+                self.totals.today(now).pods_started += 1;
                 tracing::info!(
                     pod = pod.to_ref().to_string(),
                     node = &*pod.node,
@@ -101,10 +107,11 @@ impl Reporter {
         }
     }
 
-    pub(super) fn replacing(&self, pod: &Pod, news: ReplacingNews, now: Time) {
+    pub(super) fn replacing(&mut self, pod: &Pod, news: ReplacingNews, now: Time) {
         match news {
             ReplacingNews::Undone(why) => {
                 self.metrics.moving.moves_undone.inc();
+                self.totals.count_move(&pod.detached_mark().unwrap_or_default().strategy, "undone", now);
                 tracing::warn!(pod = pod.to_ref().to_string(), why, "move undone");
                 self.tell_of_move(
                     pod,

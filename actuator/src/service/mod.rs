@@ -23,8 +23,8 @@ use tonic::{
 };
 
 use crate::{
-    core::Application,
-    driver::{Command, Handle},
+    core::{Application, PauseOrder, Pauser, end_of_pause},
+    driver::{self, Command, Handle},
     grants::{Caller, Grants, Verb},
     members::Members,
 };
@@ -102,7 +102,11 @@ impl Service {
             if reason.is_some() { "asked to pause" } else { "asked to resume" }
         );
         let reason = reason.map(|reason| if reason.is_empty() { format!("paused by {name}") } else { reason });
-        handle.ask(|reply| Command::Pause(reason, reply)).await?
+        let pauser = Pauser { by: (*name).into(), at: driver::now().wall };
+        if let Some(end) = reason.as_deref().and_then(end_of_pause).filter(|&end| end <= pauser.at) {
+            return Err(invalid("reason", format_args!("it ends the pause at {end}, which has passed")));
+        }
+        handle.ask(|reply| Command::Pause(reason.map(|reason| PauseOrder { reason, pauser }), reply)).await?
     }
 }
 

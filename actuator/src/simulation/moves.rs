@@ -65,7 +65,7 @@ fn through_every_fault_no_workload_is_down_and_nothing_is_left_over() {
             chaos.step();
         }
         chaos.world.patch_fault = Box::new(|_| None);
-chaos.world.startup = Box::new(|| seconds(1));
+        chaos.world.startup = Box::new(|| seconds(1));
         chaos.calm_down(seconds(1000));
         assert_eq!(chaos.world.cluster.pods_on("stays"), 6, "seed {seed}");
         chaos.world.set_paused(Some("done"));
@@ -87,7 +87,7 @@ fn nothing_is_evicted_before_the_scheduler_has_seen_the_taints_and_a_restart_lif
     let mut world = World::with_policy(sparse(), &consolidating(""));
     let first = world.start();
     world.run_for(Duration::from_millis(450));
-    assert_eq!((world.tainted(), world.asked.len()), (3, 0));
+    assert_eq!((world.tainted(), world.asked.len()), (4, 0), "three to empty, and one that is empty already");
     world.kill(first);
     let changes = world.cluster.changes.iter().filter(|(kind, ..)| *kind == Kind::Node).count();
     world.start();
@@ -101,7 +101,7 @@ fn a_node_whose_patch_is_refused_keeps_its_pods_and_the_others_are_emptied() {
     let mut world = World::with_policy(sparse(), &consolidating(""));
     let refusal = || ApiError::Refused(Box::new(Refusal { code: 422, ..Refusal::default() }));
     world.patch_fault = Box::new(move |node| (node == "c").then(refusal));
-world.settings.interval = Duration::ZERO;
+    world.settings.interval = Duration::ZERO;
     world.start();
     world.run_for(seconds(30));
     assert!(world.asked.iter().all(|(_, pod, _)| !pod.starts_with("solo")) && world.cluster.pods_on("a") == 0);

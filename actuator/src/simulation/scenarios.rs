@@ -135,8 +135,12 @@ fn a_pause_is_heeded_after_versions_have_gone_backwards() {
     let mut world = World::new(Cluster::retiring(&["new"]), "");
     let id = world.start();
     world.run_for(seconds(1));
-    let overtaken =
-        PauseSeen { reason: Some("long over".into()), version: Some(1), asked: world.now().steady - seconds(1) };
+    let overtaken = PauseSeen {
+        reason: Some("long over".into()),
+        pauser: None,
+        version: Some(1),
+        asked: world.now().steady - seconds(1),
+    };
     world.tell(id, Event::PauseSeen(overtaken));
     assert_eq!(world.core(id).status().paused, None);
 

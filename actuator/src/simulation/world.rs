@@ -180,7 +180,7 @@ impl World {
     }
 
     fn pause_seen(&self) -> PauseSeen {
-        PauseSeen { reason: self.paused.clone(), version: Some(self.version), asked: self.now().steady }
+        PauseSeen { reason: self.paused.clone(), pauser: None, version: Some(self.version), asked: self.now().steady }
     }
 
     /// Writes the annotation, and every process sees that at once.
@@ -284,7 +284,8 @@ impl World {
             Effect::WriteState(saved) => {
                 self.later(LATENCY, move |world| world.sync(id, Some(Content::encode(&saved).unwrap())))
             }
-            Effect::WritePause(call, reason) => {
+            Effect::WritePause(call, order) => {
+                let reason = order.map(|order| order.reason);
                 self.set_paused(reason.as_deref());
                 self.tell(id, Event::PauseWritten { call, is_pause: reason.is_some(), result: Ok(self.pause_seen()) });
             }

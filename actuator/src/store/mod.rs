@@ -5,11 +5,16 @@ mod history;
 mod json;
 mod location;
 mod pause;
+mod published;
+mod totals;
 
 use std::time::Instant;
 
 pub use location::Location;
 pub(crate) use pause::PauseWatch;
+pub use published::Published;
+pub(crate) use published::{HEARTBEAT, Publisher};
+pub use totals::{DailyTotals, Day};
 
 use self::{format::Content, location::Document};
 use crate::{

@@ -120,26 +120,27 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     });
     let [staying, emptied] = tiles(report);
     let values = context! {
-        staying,
-        emptied,
-        title => report.title(),
-        headline => report.headline(),
-        now => report.now,
-        policy => report.policy_hash,
-        doubts => report.doubts(),
-        warnings => report.warnings,
-        distributions => (nodes.len() > ROWS).then(|| distributions(&report.nodes)),
-        nodes => nodes[..nodes.len().min(ROWS)],
-        node_count => nodes.len(),
-        still_over => report.still_over().len(),
-        moves => moves[..moves.len().min(ROWS)],
-        workload_count => moves.len(),
-        kept => report.kept_groups,
-        cycles => report.convergence.as_ref().map(|run| &run.evictions),
-        convergence => report.convergence_lines().into_iter().take(ROWS).collect::<Vec<_>>(),
-        evictions => evictions.collect::<Vec<_>>(),
-        eviction_count => report.marked_evictions().count(),
-    };
+            staying,
+            emptied,
+            title => report.title(),
+            headline => report.headline(),
+            now => report.now,
+            policy => report.policy_hash,
+            doubts => report.doubts(),
+            warnings => report.warnings,
+    settings => report.setting_lines(),
+            distributions => (nodes.len() > ROWS).then(|| distributions(&report.nodes)),
+            nodes => nodes[..nodes.len().min(ROWS)],
+            node_count => nodes.len(),
+            still_over => report.still_over().len(),
+            moves => moves[..moves.len().min(ROWS)],
+            workload_count => moves.len(),
+            kept => report.kept_groups,
+            cycles => report.convergence.as_ref().map(|run| &run.evictions),
+            convergence => report.convergence_lines().into_iter().take(ROWS).collect::<Vec<_>>(),
+            evictions => evictions.collect::<Vec<_>>(),
+            eviction_count => report.marked_evictions().count(),
+        };
     // The name's ending is what turns escaping on.
     let page = Environment::new().render_named_str("report.html", include_str!("report.html"), values);
     writeln!(out, "{}", page.map_err(io::Error::other)?)

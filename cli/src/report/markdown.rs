@@ -37,6 +37,7 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     if evictions.len() > MAX_ROWS {
         writeln!(out, "\nAnd {} more.", evictions.len() - MAX_ROWS)?;
     }
+    list(out, "Settings that differ from the baseline", report.setting_lines())?;
     list(out, "Avoided nodes", report.gains.node_lines())?;
     list(out, "Unsure", Vec::from_iter(report.doubts()))?;
     list(out, "Kept", report.kept_groups.iter().map(|group| format!("{} × {}", group.pods, group.message)).collect())?;

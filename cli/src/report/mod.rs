@@ -3,6 +3,7 @@
 mod gains;
 mod html;
 mod markdown;
+pub(crate) mod settings;
 mod summary;
 mod table;
 
@@ -15,6 +16,7 @@ use reseat_proto::{
 };
 use serde::Serialize;
 
+pub(crate) use self::summary::nodes_over_target;
 use self::{
     gains::Gains,
     summary::{KeptGroup, NodeView},
@@ -117,6 +119,7 @@ struct Baseline {
     eviction_count: usize,
     /// What it evicts and this policy does not.
     spared: Vec<Eviction>,
+    settings: Vec<settings::Difference>,
 }
 
 impl Wanted {
@@ -209,7 +212,7 @@ impl Report {
         }
     }
 
-    pub(crate) fn compare_with(&mut self, baseline: &Plan) {
+    pub(crate) fn compare_with(&mut self, baseline: &Plan, settings: Vec<settings::Difference>) {
         let mut old: Vec<Eviction> = baseline.evictions.iter().map(Into::into).collect();
         let keys = |evictions: &[Eviction]| {
             evictions.iter().map(|one| (one.pod.uid.clone(), one.dry_run)).collect::<HashSet<_>>()
@@ -220,6 +223,7 @@ impl Report {
         self.baseline = Some(Baseline {
             eviction_count: baseline.evictions.iter().filter(|one| !one.dry_run).count(),
             spared: old,
+            settings,
         });
     }
 

@@ -14,7 +14,7 @@ use super::{Eviction, Kept, Report};
 pub(super) struct KeptGroup {
     pub(super) cause: String,
     pub(super) pods: usize,
-    /// The commonest message, and how many other ones there are.
+    /// Their one message, or else what they have in common and an example.
     pub(super) message: String,
     pub(super) examples: Vec<String>,
 }
@@ -48,6 +48,32 @@ impl Bar {
     }
 }
 
+/// What the pods have in common that are kept for a cause whose messages differ.
+fn gist(cause: &str) -> &'static str {
+    match cause {
+        "budget" | "several_budgets" => "PodDisruptionBudgets keep them",
+        "max_unavailable" => "their workloads would have too many pods unavailable",
+        "last_ready_replica" => "each is its workload's last ready pod",
+        "settling" | "min_pod_age" => "they are too new, or not ready",
+        "tolerated" => "their time has not come",
+        "cooldown" => "an earlier move of their workload did not help",
+        "rate_limit" | "background_limit" | "paced" | "total_limit" | "node_limit" | "namespace_limit" => {
+            "a limit is reached"
+        }
+        "no_node_fits" | "would_be_pending" => "their replacements would fit no node",
+        "would_not_help" | "would_not_run" | "would_return" => "their replacements could land where it does not help",
+        "unpredictable" | "unreadable" => "too little is known of them",
+        "not_replaced" => "their owners would not replace them now",
+        "awaits_landing" | "replacing_first" | "all_or_nothing" => "they depend on other moves",
+        _ => "the policy protects them",
+    }
+}
+
+/// The names of the nodes that are above a target once the plan has been carried out.
+pub(crate) fn nodes_over_target(snapshot: &Snapshot, plan: &Plan) -> Vec<String> {
+    nodes(snapshot, plan).into_iter().filter(|node| node.still_over).map(|node| node.name).collect()
+}
+
 /// Each pod counts once, under the first reason that kept it.
 pub(super) fn kept_groups(kept: &[Kept]) -> Vec<KeptGroup> {
     let (mut by_cause, mut seen) = (BTreeMap::<&str, Vec<&Kept>>::new(), HashSet::new());
@@ -55,18 +81,15 @@ pub(super) fn kept_groups(kept: &[Kept]) -> Vec<KeptGroup> {
         by_cause.entry(&one.obstacle.cause).or_default().push(one);
     }
     let groups = by_cause.into_iter().map(|(cause, kept)| {
-        let mut messages = BTreeMap::<&str, usize>::new();
-        kept.iter().for_each(|one| *messages.entry(&one.obstacle.message).or_default() += 1);
-        let (commonest, count) = messages
-            .iter()
-            .rev()
-            .max_by_key(|(_, count)| **count)
-            .map_or(("", 0), |(message, count)| (*message, *count));
-        let others = if count < kept.len() { format!(" ({count}), and the like") } else { String::new() };
+        let Kept { pod, obstacle } = kept[0];
+        let message = match kept.iter().all(|one| one.obstacle.message == obstacle.message) {
+            true => obstacle.message.clone(),
+            false => format!("{}. For example, {}: {}", gist(cause), pod.full_name(), obstacle.message),
+        };
         KeptGroup {
             cause: cause.into(),
             pods: kept.len(),
-            message: format!("{commonest}{others}"),
+            message,
             examples: kept.iter().take(3).map(|one| one.pod.full_name()).collect(),
         }
     });
@@ -249,6 +272,10 @@ impl Report {
         over.collect()
     }
 
+    pub(super) fn setting_lines(&self) -> Vec<String> {
+        self.baseline.iter().flat_map(|baseline| &baseline.settings).map(|difference| difference.line()).collect()
+    }
+
     /// The verdict over `--cycles`, and then each workload that loops.
     pub(super) fn convergence_lines(&self) -> Vec<String> {
         let Some(run) = &self.convergence else { return Vec::new() };
@@ -261,6 +288,7 @@ impl Report {
             .join(", ");
         let verdict = match run.at_rest_from {
             Some(cycle) => format!("converges, with nothing to evict from cycle {cycle} on"),
+            None if run.is_waiting => "still has pods that wait for a timer".into(),
             None if run.loops.is_empty() => "is still making progress in the last cycle: try more".into(),
             None => format!("does not converge: {} workload(s) loop", run.loops.len()),
         };
@@ -270,6 +298,15 @@ impl Report {
             format!("{}/{} loops: {} evictions by {}", one.namespace, one.workload, one.evictions, one.strategy)
         });
         let mut line = format!("Evictions by cycle: {counts}. It {verdict}{pending}.");
+        if run.seconds > 0 {
+            line += &format!(
+                " The last of these comes after about {:#}.",
+                jiff::SignedDuration::from_secs(run.seconds as i64)
+            );
+        }
+        if let Some(first) = run.still_over.first() {
+            line += &format!(" {} node(s) are left over target, {first} among them.", run.still_over.len());
+        }
         if run.nodes_emptied > 0 {
             line += &format!(" By then {} node(s) with {:.0} cores are empty.", run.nodes_emptied, run.cores_freed);
         }

@@ -16,7 +16,7 @@ mod select;
 mod sorted;
 
 use std::{
-    cell::OnceCell,
+    cell::{OnceCell, RefCell},
     ops::{Deref, Range},
     sync::Arc,
 };
@@ -94,6 +94,8 @@ pub(crate) struct Cluster<'a> {
     pub(crate) doubtful: NodeSet,
     pub(crate) uncordoned: NodeSet,
     by_label: OnceCell<select::LabelIndex<'a>>,
+    /// By a term's `namespaceSelector` and `namespaces`.
+    selected_spaces: RefCell<HashMap<(&'a v1::LabelSelector, &'a [String]), Vec<NamespaceId>>>,
     node_index: nodes::NodeIndex<'a>,
 }
 
@@ -122,6 +124,7 @@ impl<'a> Cluster<'a> {
             doubtful: NodeSet::none(nodes.len()).with(ids().filter(|&id| !nodes[id].defect.is_empty())),
             uncordoned: NodeSet::none(nodes.len()).with(ids().filter(|&id| !nodes[id].unschedulable)),
             by_label: OnceCell::new(),
+            selected_spaces: RefCell::default(),
             node_index: nodes::NodeIndex::new(&nodes),
             nodes,
         };

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
-use reseat_proto::v1::{LabelSelector, Labels, PodAffinityTerm, SpreadConstraint};
+use reseat_proto::v1::{LabelSelector, Labels, PodAffinityTerm, Requirement, SpreadConstraint};
 
 use super::{Cluster, GroupId, NamespaceId, PodView};
-use crate::matching::{names, selects};
+use crate::matching::{meets, selects};
 
 /// The groups that carry each label, in order, which keeps a namespace's together.
 pub(super) type LabelIndex<'a> = HashMap<(&'a str, &'a str), Vec<GroupId>>;
@@ -14,38 +14,61 @@ pub(super) type LabelIndex<'a> = HashMap<(&'a str, &'a str), Vec<GroupId>>;
 /// A selector, and the namespaces in which it applies.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Matcher<'a> {
-    /// Sorted.
-    spaces: Vec<NamespaceId>,
-    /// `None` matches nothing.
-    selector: Option<&'a LabelSelector>,
-    /// Further labels that a pod must have.
-    also: Vec<(&'a str, &'a str)>,
+    /// Sorted. `None` stands for all.
+    spaces: Option<Vec<NamespaceId>>,
+    /// The labels that a pod must have.
+    labels: Vec<(&'a str, &'a str)>,
+    tests: Vec<&'a Requirement>,
+    /// A label, and the values of which a pod must have one.
+    among: Option<(&'a str, &'a [String])>,
 }
 
 impl<'a> Matcher<'a> {
+    /// Without a selector it matches nothing.
+    fn new(spaces: Option<Vec<NamespaceId>>, selector: Option<&'a LabelSelector>) -> Self {
+        let labels = selector
+            .iter()
+            .flat_map(|selector| &selector.match_labels)
+            .map(|(key, value)| (key.as_str(), value.as_str()));
+        Self {
+            spaces: if selector.is_some() { spaces } else { Some(Vec::new()) },
+            labels: labels.collect(),
+            tests: selector.iter().flat_map(|selector| &selector.match_expressions).collect(),
+            among: None,
+        }
+    }
+
     /// The pods that a pod's spread constraint counts.
     pub(crate) fn spreading(constraint: &'a SpreadConstraint, pod: PodView<'a>) -> Self {
-        let also = constraint.match_label_keys.iter().filter_map(|key| Some((key.as_str(), pod.pod.labels.get(key)?)));
-        Self { spaces: vec![pod.space], selector: constraint.label_selector.as_ref(), also: also.collect() }
+        let mut matcher = Self::new(Some(vec![pod.space]), constraint.label_selector.as_ref());
+        matcher.labels.extend(
+            constraint.match_label_keys.iter().filter_map(|key| Some((key.as_str(), pod.pod.labels.get(key)?))),
+        );
+        matcher
     }
 
     /// Whether it asks nothing of a pod's labels.
     pub(crate) fn is_empty(&self) -> bool {
-        self.also.is_empty() && self.selector.is_some_and(|selector| *selector == LabelSelector::default())
+        self.labels.is_empty() && self.tests.is_empty() && self.among.is_none()
     }
 
     /// Whether it asks anything of this label.
     pub(crate) fn names(&self, key: &str) -> bool {
-        self.also.iter().any(|(named, _)| *named == key) || self.selector.is_some_and(|selector| names(selector, key))
+        self.labels.iter().any(|(named, _)| *named == key) || self.tests.iter().any(|test| test.key == key)
     }
 
     pub(crate) fn matches(&self, pod: PodView<'_>) -> bool {
-        self.spaces.binary_search(&pod.space).is_ok() && self.matches_labels(&pod.labels)
+        self.spaces.as_ref().is_none_or(|spaces| spaces.binary_search(&pod.space).is_ok())
+            && self.matches_labels(&pod.labels)
     }
 
     fn matches_labels(&self, labels: &Labels) -> bool {
-        self.selector.is_some_and(|selector| selects(selector, labels))
-            && self.also.iter().all(|&(key, value)| labels.get(key) == Some(value))
+        let is_among = |(key, values): (&str, &[String])| {
+            labels.get(key).is_some_and(|own| values.iter().any(|value| value == own))
+        };
+        self.labels.iter().all(|&(key, value)| labels.get(key) == Some(value))
+            && self.tests.iter().all(|test| meets(test, labels.get(&test.key)))
+            && self.among.is_none_or(is_among)
     }
 }
 
@@ -55,7 +78,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub(crate) fn matcher_in(&self, namespace: &str, selector: Option<&'a LabelSelector>) -> Matcher<'a> {
-        Matcher { spaces: Vec::from_iter(self.space_id(namespace)), selector, also: Vec::new() }
+        Matcher::new(Some(Vec::from_iter(self.space_id(namespace))), selector)
     }
 
     /// The pods that a term names, as upstream reads it: without its `namespaceSelector`.
@@ -64,20 +87,38 @@ impl<'a> Cluster<'a> {
         spaces.extend(term.namespaces.is_empty().then_some(holder.space));
         spaces.sort_unstable();
         spaces.dedup();
-        Matcher { spaces, selector: term.label_selector.as_ref(), also: Vec::new() }
+        Matcher::new(Some(spaces), term.label_selector.as_ref())
     }
 
     /// The pods that a term names, as the scheduler reads it.
     pub(crate) fn matcher(&self, term: &'a PodAffinityTerm, holder: PodView<'_>) -> Matcher<'a> {
-        let mut matcher = self.upstream_matcher(term, holder);
-        if let Some(selector) = &term.namespace_selector {
-            let labels =
-                |name| self.namespaces.get("", name).and_then(|space| space.labels.as_ref()).unwrap_or(Labels::NONE);
-            let named = |name| term.namespaces.iter().any(|listed| listed == name) || selects(selector, labels(name));
-            matcher.spaces =
-                (0..self.spaces.len()).map(NamespaceId::new).filter(|&id| named(self.spaces[id].name)).collect();
+        let Some(selector) = &term.namespace_selector else { return self.upstream_matcher(term, holder) };
+        let labels =
+            |name| self.namespaces.get("", name).and_then(|space| space.labels.as_ref()).unwrap_or(Labels::NONE);
+        let named = |name| term.namespaces.iter().any(|listed| listed == name) || selects(selector, labels(name));
+        let selected =
+            || (0..self.spaces.len()).map(NamespaceId::new).filter(|&id| named(self.spaces[id].name)).collect();
+        let spaces = (*selector != LabelSelector::default()).then(|| {
+            self.selected_spaces.borrow_mut().entry((selector, &term.namespaces)).or_insert_with(selected).clone()
+        });
+        Matcher::new(spaces, term.label_selector.as_ref())
+    }
+
+    /// A wider matcher, and the exceptions to it, that together mean the same as this one.
+    ///
+    /// Each workload or namespace may have a term for all pods but its own. Those terms then share the wider
+    /// matcher, so that the cluster's pods are counted once and not once for each.
+    pub(crate) fn widen(&self, mut matcher: Matcher<'a>) -> (Matcher<'a>, Option<Matcher<'a>>) {
+        if let Some(at) = matcher.tests.iter().position(|test| test.operator == "NotIn") {
+            let Requirement { key, values, .. } = matcher.tests.remove(at);
+            return (matcher.clone(), Some(Matcher { among: Some((key, values)), ..matcher }));
         }
-        matcher
+        let Some(most) = matcher.spaces.take_if(|spaces| spaces.len() > 1 && spaces.len() * 2 > self.spaces.len())
+        else {
+            return (matcher, None);
+        };
+        let others = (0..self.spaces.len()).map(NamespaceId::new).filter(|space| most.binary_search(space).is_err());
+        (matcher.clone(), Some(Matcher { spaces: Some(others.collect()), ..matcher }))
     }
 
     /// Whether the term selects namespaces by labels that the snapshot does not hold.
@@ -88,8 +129,12 @@ impl<'a> Cluster<'a> {
 
     pub(crate) fn groups_matching(&self, matcher: &Matcher<'a>) -> Vec<GroupId> {
         let mut found = Vec::new();
-        for &space in &matcher.spaces {
-            let range = self.spaces[space].groups.clone();
+        let mut ranges: Vec<_> =
+            matcher.spaces.iter().flatten().map(|&space| self.spaces[space].groups.clone()).collect();
+        if matcher.spaces.is_none() {
+            ranges.push(0..self.groups.len());
+        }
+        for range in ranges {
             let candidates = self.narrowed(matcher, &range).unwrap_or_else(|| range.map(GroupId::new).collect());
             found.extend(candidates.into_iter().filter(|&group| matcher.matches_labels(self.groups[group].labels)));
         }
@@ -103,7 +148,6 @@ impl<'a> Cluster<'a> {
 
     /// The groups in `range` that meet the matcher's rarest requirement, if it names any value.
     fn narrowed(&self, matcher: &Matcher<'a>, range: &Range<usize>) -> Option<Vec<GroupId>> {
-        let Some(selector) = matcher.selector else { return Some(Vec::new()) };
         let index = self.by_label.get_or_init(|| {
             let mut index = LabelIndex::default();
             for (at, group) in self.groups.iter().enumerate() {
@@ -118,9 +162,14 @@ impl<'a> Cluster<'a> {
             let from = |start| groups.partition_point(|group| group.index() < start);
             &groups[from(range.start)..from(range.end)]
         };
-        let equalities = selector.match_labels.iter().map(|(key, value)| vec![carrying(key, value)]);
-        let sets = selector.match_expressions.iter().filter(|requirement| requirement.operator == "In");
-        let sets = sets.map(|set| set.values.iter().map(|value| carrying(&set.key, value)).collect());
+        let equalities = matcher.labels.iter().map(|(key, value)| vec![carrying(key, value)]);
+        let sets = matcher
+            .tests
+            .iter()
+            .filter(|test| test.operator == "In")
+            .map(|test| (test.key.as_str(), test.values.as_slice()));
+        let sets =
+            sets.chain(matcher.among).map(|(key, values)| values.iter().map(|value| carrying(key, value)).collect());
         let rarest = equalities.chain(sets).min_by_key(|lists| lists.iter().map(|list| list.len()).sum::<usize>())?;
         let mut groups = rarest.concat();
         groups.sort_unstable();

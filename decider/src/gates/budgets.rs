@@ -40,7 +40,7 @@ impl<'a> Budgets<'a> {
             [None, _] => Ok(None),
             [Some((_, one)), Some((_, other))] => {
                 let message = format!(
-                    "budgets {}/{} and {} both cover it, which the API refuses",
+                    "the PodDisruptionBudgets {}/{} and {} both cover it, which the API refuses",
                     one.namespace, one.name, other.name
                 );
                 Err(Obstacle::new(Cause::SeveralBudgets, message))
@@ -58,10 +58,13 @@ impl<'a> Budgets<'a> {
         let Some((budget, ..=0)) = drawn_on.map(|at| self.left[at]) else { return Ok(()) };
         let state = match budget.disruptions_allowed {
             _ if budget.outdated => "has no current status".into(),
-            ..=0 => "allows 0".into(),
-            allowed => format!("allows {allowed}, taken by other evictions"),
+            ..=0 => "allows 0 disruptions".into(),
+            allowed => format!("allows {allowed} disruption(s), which other evictions take"),
         };
-        let kept = Obstacle::new(Cause::Budget, format!("budget {}/{} {state}", budget.namespace, budget.name));
+        let kept = Obstacle::new(
+            Cause::Budget,
+            format!("its PodDisruptionBudget {}/{} {state}", budget.namespace, budget.name),
+        );
         Err(Obstacle { budget: budget.name.clone(), ..kept })
     }
 

@@ -177,7 +177,7 @@ impl Tally {
         };
         spent(Scope::Workload)?.and_then(|spent| spent.paced.latest(1, now)).map_or(Ok(()), |last| {
             keep_until(now, last + pause, Cause::Paced, || {
-                format!("no budget, so its workload loses one pod each {}", Span(pause))
+                format!("it has no PodDisruptionBudget, so its workload loses at most one pod every {}", Span(pause))
             })
         })
     }

@@ -119,7 +119,9 @@ pub(super) fn workload_can_spare(candidate @ &Candidate { rules, pod, facts, .. 
         let size = candidate.wanted().unwrap_or(total).max(0);
         let (unavailable, most) = ((size - available).max(0), share.of(size as usize).max(1));
         keep_if(unavailable as usize >= most, Cause::MaxUnavailable, || {
-            format!("{unavailable} of its workload's {size} pods would be unavailable already, and {most} may be")
+            format!(
+                "maxUnavailablePerWorkload lets {most} of its workload's {size} pods be unavailable, and {unavailable} would be already"
+            )
         })?;
     }
     let is_outage = candidate.is_guarded_last_replica() && !candidate.charge().background;

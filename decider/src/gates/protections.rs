@@ -69,11 +69,13 @@ pub(crate) fn unprotected(&Candidate { rules, pod, facts, .. }: &Candidate<'_>) 
         let threshold =
             threshold.ok_or_else(|| Obstacle::new(Cause::Unreadable, "the threshold's PriorityClass is missing"))?;
         let threshold = threshold.min(SYSTEM_CRITICAL_PRIORITY);
-        keep_if(priority >= threshold, Cause::Priority, || format!("priority {priority} ≥ {threshold}"))?;
+        keep_if(priority >= threshold, Cause::Priority, || {
+            format!("its priority {priority} is at or above the protected {threshold}")
+        })?;
     }
     storage(profile, pod, facts)?;
     keep_if(evictor.resource_claims && template.resource_claims, Cause::ResourceClaim, || "it has resource claims")?;
-    keep_if(evictor.unbudgeted && !facts.has_budget(), Cause::NoBudget, || "no disruption budget covers it")?;
+    keep_if(evictor.unbudgeted && !facts.has_budget(), Cause::NoBudget, || "it has no PodDisruptionBudget")?;
     if let ([owner], least @ 2..) = (template.owners.as_slice(), evictor.min_replicas) {
         let replicas = facts.pods_of_owner(&owner.uid);
         keep_if(replicas < least, Cause::MinReplicas, || format!("replicas {replicas} < minReplicas {least}"))?;

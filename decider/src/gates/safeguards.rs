@@ -97,7 +97,9 @@ pub(super) fn has_settled(candidate @ &Candidate { rules, pod, .. }: &Candidate<
     }
     let unsettled = || Obstacle::new(Cause::Settling, "not ready, so it has not settled");
     let since = pod.condition("Ready").and_then(|(_, since)| since).or(pod.started).ok_or_else(unsettled)?;
-    let message = |state| format!("{state} for {} < settle {}", Span(rules.now.since(since)), Span(settle));
+    let message = |state| {
+        format!("it has been {state} for {}, and settle asks for {}", Span(rules.now.since(since)), Span(settle))
+    };
     if pod.is_ready() {
         return keep_until(rules.now, since + settle, Cause::Settling, || message("ready"));
     }

@@ -170,7 +170,7 @@ fn explains_a_node_by_what_holds_its_pods() {
 Node hot: 8 pods, of which 1 would be evicted; 0 would arrive
 LowNodeUtilization finds it over target: cpu 75% > 50%
 Pods that a strategy wants gone, with their share of its cpu:
-    40%   4  apps/ReplicaSet/ledger  kept: budget apps/ledger allows 0
+    40%   4  apps/ReplicaSet/ledger  kept: its PodDisruptionBudget apps/ledger allows 0 disruptions
     30%   3  bare pods               kept: no owner
      5%   1  apps/ReplicaSet/web     evicted by LowNodeUtilization";
     assert_eq!(lines, expected);

@@ -6,6 +6,7 @@
 
 mod clocks;
 mod groups;
+mod held;
 mod keeps;
 mod landing;
 #[cfg(test)]
@@ -196,7 +197,13 @@ impl<'p, 'a> Planner<'p, 'a> {
 
     /// Records that a pod stays which the strategy wants gone.
     pub(crate) fn keep(&mut self, Offer { pod, motive, .. }: Offer<'a>, obstacle: Obstacle) {
-        let motive = self.signed(motive);
+        self.record_kept(pod, self.signed(motive), obstacle);
+    }
+
+    fn record_kept(&mut self, pod: PodView<'a>, motive: Motive, obstacle: Obstacle) {
+        if self.plugin.clears_nodes && !self.profile.additions.dry_run {
+            self.session.holders.add(self.plugin.name, pod, &obstacle);
+        }
         self.session.keeps.add(pod, Some(motive), obstacle);
     }
 
@@ -354,7 +361,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             }
             Err(obstacle) => {
                 let verdict = Verdict::from(&obstacle);
-                self.session.keeps.add(pod, Some(motive), obstacle);
+                self.record_kept(pod, motive, obstacle);
                 verdict
             }
         }

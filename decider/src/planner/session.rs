@@ -14,6 +14,7 @@ use reseat_proto::{
 
 use super::{
     Offer, Planner, Want,
+    held::Holders,
     keeps::Keeps,
     landing,
     order::{Slack, orders},
@@ -56,6 +57,7 @@ pub(crate) struct Session<'a> {
 
     pub(super) evictions: Vec<Evicted<'a>>,
     pub(super) keeps: Keeps,
+    pub(super) holders: Holders<'a>,
     pub(super) findings: Vec<NodeFinding>,
     pub(super) taints: Taints,
     /// When a strategy wants another plan, whatever its kept pods wait for.
@@ -95,6 +97,7 @@ impl<'a> Session<'a> {
             carry: Carry::decode(&context.carry),
             evictions: Vec::new(),
             keeps: Keeps::new(context.brief),
+            holders: Holders::default(),
             findings: Vec::new(),
             warnings: Vec::new(),
             subject: None,
@@ -254,6 +257,7 @@ impl<'a> Session<'a> {
         let needed = self.policy.needs(self.context.detailed).kinds;
         let kept = self.keeps.into_plan(&evicted);
         self.taints.add_to(Plan {
+            held: self.holders.into_nodes(&self.evictions, self.simulation.departing()),
             recheck_at: kept.recheck_at.map(Time::from).into_iter().chain(self.recheck_at).min().map(Into::into),
             evictions: self.evictions.into_iter().zip(orders).map(ordered).collect(),
             warnings: self.warnings,

@@ -14,6 +14,7 @@ pub(crate) mod selector;
 #[cfg(test)]
 mod tests;
 pub(crate) mod values;
+mod values_file;
 mod window;
 mod yaml;
 
@@ -31,7 +32,7 @@ use reseat_proto::v1::{Diagnostic, Node, TaintPurpose};
 pub(crate) use schema::schema;
 use sha2::{Digest, Sha256};
 
-use self::{additions::Additions, file::PolicyFile, selector::NodeSelector};
+use self::{additions::Additions, file::PolicyFile, selector::NodeSelector, yaml::Found};
 
 const EVICTOR: &str = "DefaultEvictor";
 
@@ -39,6 +40,8 @@ const EVICTOR: &str = "DefaultEvictor";
 #[derive(Debug)]
 pub struct Policy {
     text: String,
+    /// Set if `text` holds more than others may see.
+    redacted: Option<String>,
     hash: String,
     warnings: Vec<Diagnostic>,
     pub(crate) profiles: Vec<Profile>,
@@ -60,8 +63,26 @@ impl Policy {
 
     /// Loads a policy that may name any of `plugins`.
     pub(crate) fn load(text: &str, plugins: &[&'static Plugin]) -> Result<Self, Diagnostic> {
-        let (document, warning) = yaml::find_policy(text)?;
-        let warnings = RefCell::new(Vec::from_iter(warning));
+        Self::read(text, yaml::find_policy(text)?, plugins)
+    }
+
+    /// The same, from Helm values. `None` if the text is not that.
+    pub(crate) fn load_values(
+        text: &str,
+        chart_policy: &str,
+        plugins: &[&'static Plugin],
+    ) -> Result<Option<Self>, Diagnostic> {
+        let Some((values, mut found)) = values_file::find(text)? else { return Ok(None) };
+        values_file::complete(&mut found.document, &values, chart_policy)?;
+        Self::read(&format!("{:#}", found.document.node.to_json()), found, plugins).map(Some)
+    }
+
+    fn read(
+        text: &str,
+        Found { document, warnings, is_whole_file }: Found,
+        plugins: &[&'static Plugin],
+    ) -> Result<Self, Diagnostic> {
+        let warnings = RefCell::new(warnings);
         let homes = LazyCell::new(|| schema::homes_of_keys(plugins));
         let hint_for_key = |key: &str, known: &[&str]| hints::for_key(key, known, &homes);
         let root = Place::root(&document, &warnings, &hint_for_key);
@@ -87,6 +108,7 @@ impl Policy {
         warnings.sort_by_key(|warning| warning.line);
         Ok(Self {
             text: text.into(),
+            redacted: redacted(&document.node, is_whole_file),
             hash: Sha256::digest(text)[..6].iter().map(|byte| format!("{byte:02x}")).collect(),
             warnings,
             profiles,
@@ -103,7 +125,41 @@ impl Policy {
 
     /// The policy in `text` as plain JSON, of any version and unchecked.
     pub fn extract(text: &str) -> Result<serde_json::Value, Diagnostic> {
-        Ok(yaml::find_policy(text)?.0.node.to_json())
+        Ok(yaml::find_policy(text)?.document.node.to_json())
+    }
+
+    /// The Helm values in `text` that hold a policy, as plain JSON. `None` if there are none.
+    pub fn extract_values(text: &str) -> Result<Option<serde_json::Value>, Diagnostic> {
+        Ok(values_file::find(text)?.map(|(values, _)| values.to_json()))
+    }
+
+    /// A text that loads as the same policy, without the other manifests of its file or a password in a URL.
+    pub fn shareable_text(&self) -> &str {
+        self.redacted.as_ref().unwrap_or(&self.text)
+    }
+
+    /// The safeguards that the chart's policy has and this one lacks in a profile that evicts, by their keys.
+    pub fn absent_safeguards(&self) -> Vec<&'static str> {
+        let mut absent = Vec::new();
+        for profile in self.profiles.iter().filter(|profile| !profile.additions.dry_run && !profile.steps.is_empty()) {
+            let keys = &profile.additions;
+            for (key, is_set) in [
+                ("landing.require", profile.steps.iter().all(|step| profile.requires_landing_of(step.plugin))),
+                ("maxUnavailablePerWorkload", keys.max_unavailable_per_workload.is_some()),
+                ("keepLastReadyReplica", keys.keep_last_ready_replica == Some(true)),
+                ("letJobsFinish", keys.let_jobs_finish == Some(true)),
+                ("settle", keys.settle.is_some()),
+                ("cooldown", keys.cooldown.is_some()),
+                ("pauseWithoutBudget", keys.pause_without_budget.is_some()),
+                ("honorDoNotDisrupt", keys.honor_do_not_disrupt == Some(true)),
+                ("haltWhenUnreadyNodesExceed", self.additions.halt_when_unready_nodes_exceed.is_some()),
+            ] {
+                if !is_set && !absent.contains(&key) {
+                    absent.push(key);
+                }
+            }
+        }
+        absent
     }
 
     /// The text that it was loaded from.
@@ -133,6 +189,19 @@ impl Policy {
         let plugins = |profile: &Profile| profile.steps.iter().map(|step| step.plugin.name).collect();
         self.profiles.iter().map(move |profile| (profile.name.as_str(), plugins(profile)))
     }
+}
+
+fn redacted(document: &yaml::Node, is_whole_file: bool) -> Option<String> {
+    let (mut json, mut has_changed) = (document.to_json(), false);
+    let providers = json.get_mut("metricsProviders").and_then(|providers| providers.as_array_mut());
+    for url in providers.into_iter().flatten().filter_map(|provider| provider.pointer_mut("/prometheus/url")) {
+        if let Some((scheme, rest)) = url.as_str().and_then(|url| url.split_once("://"))
+            && let Some((_, address)) = rest.rsplit_once('@')
+        {
+            (*url, has_changed) = (format!("{scheme}://{address}").into(), true);
+        }
+    }
+    (has_changed || !is_whole_file).then(|| format!("{json:#}"))
 }
 
 /// Warns of each strategy that would move pods off the nodes which consolidation fills.

@@ -82,6 +82,8 @@ pub(crate) struct Plugin {
     pub(crate) concern: Concern,
     /// Upstream skips a cycle with fewer than two nodes, so its plugins do too.
     pub(crate) needs_two_nodes: bool,
+    /// Whether it wants all pods off a node, so that one which stays holds the node.
+    pub(crate) clears_nodes: bool,
     /// Set for a plugin that always steers, and so always requires landing.
     pub(crate) taints_for: Option<TaintPurpose>,
     pub(crate) load: fn(&Place<'_>, Providers) -> Loaded,
@@ -100,6 +102,7 @@ impl Plugin {
             point,
             concern: Concern::Placement,
             needs_two_nodes: true,
+            clears_nodes: false,
             taints_for: None,
             load,
             schema: SchemaGenerator::subschema_for::<S>,
@@ -114,6 +117,10 @@ impl Plugin {
         Self { taints_for: Some(purpose), ..self }
     }
 
+    pub(crate) const fn clearing_nodes(self) -> Self {
+        Self { clears_nodes: true, ..self }
+    }
+
     pub(crate) const fn even_on_one_node(self) -> Self {
         Self { needs_two_nodes: false, ..self }
     }
@@ -125,6 +132,7 @@ pub(crate) static PROPOSED: Plugin = Plugin {
     point: Point::Deschedule,
     concern: Concern::Unknown,
     needs_two_nodes: false,
+    clears_nodes: false,
     taints_for: None,
     load: |place, _| Err(place.error("this is not a plugin")),
     schema: SchemaGenerator::subschema_for::<()>,

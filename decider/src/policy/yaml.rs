@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use foldhash::HashSet;
 use reseat_proto::v1::Diagnostic;
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, SeqAccess, Visitor},
 };
-use serde_saphyr::{DuplicateKeyPolicy, Spanned};
+use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, Spanned};
 
 /// A ConfigMap's limit. It also bounds what aliases expand to.
 pub(super) const MAX_BYTES: usize = 1 << 20;
@@ -46,10 +47,31 @@ impl Node {
         self.children().iter().rfind(|child| child.key == key)
     }
 
-    fn text(&self, key: &str) -> &str {
+    pub(super) fn text(&self, key: &str) -> &str {
         match self.get(key).map(|child| &child.node) {
             Some(Self::Text(text)) => text,
             _ => "",
+        }
+    }
+
+    /// By YAML's rules a map's own key beats a merged one. Upstream's parser lets whichever comes last win.
+    fn find_overriding_merges(&self, warnings: &mut Vec<Diagnostic>) {
+        let mut earlier = HashSet::default();
+        for Child { key, line, node } in self.children() {
+            if key == "<<" {
+                let maps =
+                    if let Self::List(maps) = node { maps.iter().map(|map| &map.node).collect() } else { vec![node] };
+                if let Some(Child { key, .. }) =
+                    maps.into_iter().flat_map(Self::children).find(|merged| earlier.contains(&merged.key))
+                {
+                    let message = format!(
+                        "`<<` comes after `{key}`, which it also sets. reseat keeps the value above, and kubernetes-sigs/descheduler takes the merged one. Move `<<` to the top of its map"
+                    );
+                    warnings.push(at(*line, message));
+                }
+            }
+            earlier.insert(key);
+            node.find_overriding_merges(warnings);
         }
     }
 
@@ -132,35 +154,61 @@ impl<'de> Visitor<'de> for NodeVisitor {
     }
 }
 
-fn at(line: u32, message: String) -> Diagnostic {
+pub(super) fn at(line: u32, message: String) -> Diagnostic {
     Diagnostic { line, path: String::new(), message }
 }
 
 /// The parser takes more stack for 64 levels than a caller's thread may have, so it gets its own.
-fn documents(text: &str, lines_before: u32) -> Result<Vec<Child>, Diagnostic> {
+fn parse_apart(text: &str, lines_before: u32, merge_keys: MergeKeyPolicy) -> Result<Vec<Child>, Diagnostic> {
     std::thread::scope(|scope| {
-        let parser = std::thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, || parse(text, lines_before));
+        let parser = std::thread::Builder::new()
+            .stack_size(16 << 20)
+            .spawn_scoped(scope, || parse(text, lines_before, merge_keys));
         parser.map_err(|error| at(0, error.to_string()))?.join().map_err(|_| at(0, "not valid YAML".into()))?
     })
 }
 
-fn parse(text: &str, lines_before: u32) -> Result<Vec<Child>, Diagnostic> {
+pub(super) fn documents(text: &str, lines_before: u32) -> Result<Vec<Child>, Diagnostic> {
+    parse_apart(text, lines_before, MergeKeyPolicy::Merge)
+}
+
+/// Where upstream's parser would read the text otherwise.
+fn differences(text: &str, lines_before: u32) -> Vec<Diagnostic> {
+    let mut warnings = Vec::new();
+    let significant = (1..)
+        .zip(text.trim_start_matches('\u{feff}').lines())
+        .map(|(number, line)| (number, line.split('#').next().unwrap_or_default().trim()));
+    let mut markers = significant.filter(|(_, line)| !line.is_empty() && !line.starts_with('%'));
+    if let (Some((_, "---")), Some((line, "---" | "..."))) = (markers.next(), markers.next()) {
+        let message = "the first document is empty. kubernetes-sigs/descheduler reads only that one, and evicts nothing; reseat reads the policy after it. Remove the extra `---`";
+        warnings.push(at(line + lines_before, message.into()));
+    }
+    if text.contains("<<") {
+        for document in parse_apart(text, lines_before, MergeKeyPolicy::AsOrdinary).unwrap_or_default() {
+            document.node.find_overriding_merges(&mut warnings);
+        }
+    }
+    warnings
+}
+
+fn parse(text: &str, lines_before: u32, merge_keys: MergeKeyPolicy) -> Result<Vec<Child>, Diagnostic> {
     const LIMITS: &str = "a policy is at most 1 MiB and 64 levels deep, with its aliases expanded";
     if text.len() > MAX_BYTES {
         return Err(at(0, format!("this is too large: {LIMITS}")));
     }
     let options = serde_saphyr::options! {
-        duplicate_keys: DuplicateKeyPolicy::PassThrough,
-        legacy_octal_numbers: true,
-        with_snippet: false,
-        budget: serde_saphyr::budget! {
-            max_depth: MAX_DEPTH,
-            max_total_scalar_bytes: MAX_BYTES,
-            max_nodes: MAX_BYTES / 2,
-            max_events: MAX_BYTES,
-            enforce_alias_anchor_ratio: false,
-        },
-    };
+            duplicate_keys: DuplicateKeyPolicy::PassThrough,
+            merge_keys: merge_keys,
+    legacy_octal_numbers: true,
+            with_snippet: false,
+            budget: serde_saphyr::budget! {
+                max_depth: MAX_DEPTH,
+                max_total_scalar_bytes: MAX_BYTES,
+                max_nodes: MAX_BYTES / 2,
+                max_events: MAX_BYTES,
+                enforce_alias_anchor_ratio: false,
+            },
+        };
     let parsed = serde_saphyr::from_multiple_with_options::<Spanned<Node>>(text, options).map_err(|error| {
         let line = error.location().map_or(0, |location| location.line() as u32);
         let said = error.to_string();
@@ -186,24 +234,36 @@ fn parse(text: &str, lines_before: u32) -> Result<Vec<Child>, Diagnostic> {
         .collect())
 }
 
-/// The policy in `text`, and a warning if another one follows it.
+/// A policy as it was found in a file.
+#[derive(Default)]
+pub(super) struct Found {
+    pub(super) document: Child,
+    pub(super) warnings: Vec<Diagnostic>,
+    /// Whether the file holds nothing else.
+    pub(super) is_whole_file: bool,
+}
+
+pub(super) fn is_policy(node: &Node) -> bool {
+    node.text("kind") == "DeschedulerPolicy" || node.text("apiVersion").starts_with("descheduler/")
+}
+
+/// The policy in `text`.
 ///
 /// That is the first document, as it is upstream, unless that is some other Kubernetes manifest:
 /// then it is the one policy among the manifests, by itself or in a ConfigMap.
-pub(super) fn find_policy(text: &str) -> Result<(Child, Option<Diagnostic>), Diagnostic> {
+pub(super) fn find_policy(text: &str) -> Result<Found, Diagnostic> {
     let mut documents = documents(text, 0)?;
-    let is_policy =
-        |node: &Node| node.text("kind") == "DeschedulerPolicy" || node.text("apiVersion").starts_with("descheduler/");
-    let Some(first) = documents.first() else { return Ok((Child::default(), None)) };
+    let Some(first) = documents.first() else { return Ok(Found::default()) };
     if is_policy(&first.node) || first.node.text("kind").is_empty() || first.node.text("apiVersion").is_empty() {
         let ignored =
             documents[1..].iter().find(|other| is_policy(&other.node) || other.node.get("profiles").is_some());
         let message = "only the first policy in a file is read, so this one does nothing: merge their profiles";
-        let warning = ignored.map(|other| at(other.line, message.into()));
-        return Ok((documents.swap_remove(0), warning));
+        let mut warnings = differences(text, 0);
+        warnings.extend(ignored.map(|other| at(other.line, message.into())));
+        return Ok(Found { is_whole_file: documents.len() == 1, document: documents.swap_remove(0), warnings });
     }
 
-    let mut found = Vec::new();
+    let (mut found, mut warnings) = (Vec::new(), Vec::new());
     for manifest in documents.iter().flat_map(|document| match document.node.get("items") {
         Some(items) => items.node.children(),
         None => std::slice::from_ref(document),
@@ -216,11 +276,12 @@ pub(super) fn find_policy(text: &str) -> Result<(Child, Option<Diagnostic>), Dia
             let Node::Text(inner) = &entry.node else { continue };
             if inner.contains("DeschedulerPolicy") || entry.key.starts_with("policy") && inner.contains("profiles") {
                 found.extend(self::documents(inner, entry.line)?.into_iter().next());
+                warnings.extend(differences(inner, entry.line));
             }
         }
     }
     match found.as_slice() {
-        [_] => Ok((found.swap_remove(0), None)),
+        [_] => Ok(Found { document: found.swap_remove(0), warnings, is_whole_file: false }),
         [one, other, ..] => {
             Err(at(other.line, format!("a second policy, after the one on line {}: give only one", one.line)))
         }

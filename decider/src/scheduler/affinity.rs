@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use reseat_proto::v1::{PodAffinityTerm, Template};
 
 use super::{FilterResults, Scheduler, Set, World};
-use crate::cluster::{Cluster, CounterId, GroupId, NodeSet, NodeValues, Placement, PodView};
+use crate::cluster::{Cluster, CounterId, GroupId, Matcher, NodeSet, NodeValues, Placement, PodView};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Effect {
@@ -41,56 +41,81 @@ fn terms_with(pod: PodView<'_>, wanted: Effect) -> impl Iterator<Item = &PodAffi
     terms_of(&pod.pod.template).filter(move |(_, effect)| *effect == wanted).map(|(term, _)| term)
 }
 
-struct HeldTerm<'a> {
+/// The pods that one counter has, less those of some others, all by the same topology.
+#[derive(Clone)]
+pub(super) struct Counted {
+    pub(super) all: CounterId,
+    pub(super) except: Vec<CounterId>,
+}
+
+impl From<CounterId> for Counted {
+    fn from(all: CounterId) -> Self {
+        Self { all, except: Vec::new() }
+    }
+}
+
+/// The pods that hold one term, or one of a family of terms that differ only in their exceptions.
+struct Holders<'a> {
     key: &'a str,
     effect: Effect,
-    holders: Vec<PodView<'a>>,
+    pods: Vec<PodView<'a>>,
 }
 
 /// The distinct terms that the cluster's pods hold, and whom they are about.
+#[derive(Default)]
 pub(super) struct Terms<'a> {
-    all: Vec<HeldTerm<'a>>,
+    all: Vec<Holders<'a>>,
+    /// The families that are about a group.
     about: HashMap<GroupId, Vec<usize>>,
+    /// The terms that make an exception of a group, each after its family.
+    sparing: HashMap<GroupId, Vec<(usize, usize)>>,
 }
 
 impl<'a> Terms<'a> {
     pub(super) fn new(cluster: &Cluster<'a>) -> Self {
-        let mut terms = Self { all: Vec::new(), about: HashMap::default() };
-        let (mut distinct, mut by_template) = (HashMap::default(), HashMap::default());
+        let (mut terms, mut families, mut exceptions, mut by_template) =
+            (Self::default(), HashMap::default(), HashMap::default(), HashMap::default());
         let has_terms =
             |pod: &&PodView<'_>| pod.template.pod_affinity.is_some() || pod.template.pod_anti_affinity.is_some();
         for &pod in cluster.pods.iter().filter(has_terms) {
             let held: &Vec<usize> = by_template.entry((Arc::as_ptr(&pod.template), pod.space)).or_insert_with(|| {
-                let held = terms_of(&pod.pod.template).map(|(term, effect)| {
-                    let key = term.topology_key.as_str();
-                    *distinct.entry((cluster.matcher(term, pod), key, effect)).or_insert_with_key(|(matcher, ..)| {
-                        let at = terms.all.len();
-                        cluster
-                            .groups_matching(matcher)
-                            .into_iter()
-                            .for_each(|group| terms.about.entry(group).or_default().push(at));
-                        terms.all.push(HeldTerm { key, effect, holders: Vec::new() });
-                        at
-                    })
-                });
-                held.collect()
+                let mut held = Vec::new();
+                for (term, effect) in terms_of(&pod.pod.template) {
+                    let (key, (wider, spared)) =
+                        (term.topology_key.as_str(), cluster.widen(cluster.matcher(term, pod)));
+                    let family = *families.entry((wider, key, effect)).or_insert_with_key(|(wider, ..)| {
+                        for group in cluster.groups_matching(wider) {
+                            terms.about.entry(group).or_default().push(terms.all.len());
+                        }
+                        terms.add(key, effect)
+                    });
+                    held.push(family);
+                    let Some(spared) = spared else { continue };
+                    held.push(*exceptions.entry((family, spared)).or_insert_with_key(|(_, spared)| {
+                        for group in cluster.groups_matching(spared) {
+                            terms.sparing.entry(group).or_default().push((family, terms.all.len()));
+                        }
+                        terms.add(key, effect)
+                    }));
+                }
+                held
             });
-            held.iter().for_each(|&at| terms.all[at].holders.push(pod));
+            for &at in held {
+                terms.all[at].pods.push(pod);
+            }
         }
         terms
+    }
+
+    fn add(&mut self, key: &'a str, effect: Effect) -> usize {
+        self.all.push(Holders { key, effect, pods: Vec::new() });
+        self.all.len() - 1
     }
 }
 
 impl<'a> Scheduler<'a> {
-    /// Counts the pods that match all of `terms`, by the topology `key`.
-    fn matching(
-        &mut self,
-        placement: &Placement<'a>,
-        pod: PodView<'a>,
-        terms: &[&'a PodAffinityTerm],
-        key: &'a str,
-    ) -> CounterId {
-        let matchers: Vec<_> = terms.iter().map(|term| placement.cluster.matcher(term, pod)).collect();
+    /// Counts the pods that all of `matchers` match, by the topology `key`.
+    fn matching(&mut self, placement: &Placement<'a>, matchers: Vec<Matcher<'a>>, key: &'a str) -> CounterId {
         self.counts.count(placement, Set::Matching(matchers.clone()), Some(key), |_| {
             placement
                 .cluster
@@ -99,14 +124,22 @@ impl<'a> Scheduler<'a> {
         })
     }
 
-    /// Counts the holders of each term that is about this pod.
-    fn about(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<(CounterId, Effect)> {
-        let counted = self.terms.about.get(&pod.group).into_iter().flatten().map(|&at| {
-            let term = &self.terms.all[at];
-            (
-                self.counts.count(placement, Set::Holding(at), Some(term.key), |_| term.holders.iter().copied()),
-                term.effect,
-            )
+    /// Counts the pods that one of the pod's own terms is about.
+    fn named_by(&mut self, placement: &Placement<'a>, pod: PodView<'a>, term: &'a PodAffinityTerm) -> Counted {
+        let (wider, spared) = placement.cluster.widen(placement.cluster.matcher(term, pod));
+        let mut count = |matcher| self.matching(placement, vec![matcher], &term.topology_key);
+        Counted { all: count(wider), except: spared.into_iter().map(count).collect() }
+    }
+
+    /// Counts the holders of the terms that are about this pod.
+    fn about(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<(Counted, Effect)> {
+        let Terms { all, about, sparing } = &self.terms;
+        let mut count = |at: usize| {
+            self.counts.count(placement, Set::Holding(at), Some(all[at].key), |_| all[at].pods.iter().copied())
+        };
+        let counted = about.get(&pod.group).into_iter().flatten().map(|&family| {
+            let spared = sparing.get(&pod.group).into_iter().flatten().filter(|(of, _)| *of == family);
+            (Counted { all: count(family), except: spared.map(|&(_, term)| count(term)).collect() }, all[family].effect)
         });
         counted.collect()
     }
@@ -114,14 +147,15 @@ impl<'a> Scheduler<'a> {
     /// For each of the pod's required affinity terms, counts the pods that match all of them.
     pub(super) fn partners(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<CounterId> {
         let required: Vec<_> = terms_with(pod, Effect::Requires).collect();
-        required.iter().map(|term| self.matching(placement, pod, &required, &term.topology_key)).collect()
+        let matchers: Vec<_> = required.iter().map(|term| placement.cluster.matcher(term, pod)).collect();
+        required.iter().map(|term| self.matching(placement, matchers.clone(), &term.topology_key)).collect()
     }
 
     /// Counts the pods that a required anti-affinity keeps it apart from, each with the filter's name.
-    pub(super) fn foes(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<(&'static str, CounterId)> {
+    pub(super) fn foes(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<(&'static str, Counted)> {
         let mut foes = Vec::new();
         for term in terms_with(pod, Effect::Forbids) {
-            foes.push(("pod anti-affinity", self.matching(placement, pod, &[term], &term.topology_key)));
+            foes.push(("pod anti-affinity", self.named_by(placement, pod, term)));
         }
         for (counter, _) in self.about(placement, pod).into_iter().filter(|(_, effect)| *effect == Effect::Forbids) {
             foes.push(("other pods' anti-affinity", counter));
@@ -144,12 +178,12 @@ impl<'a> Scheduler<'a> {
             let near = if is_first {
                 self.counts[counter].topology.labelled.clone()
             } else {
-                self.occupied(placement, counter, world)
+                self.occupied(placement, &counter.into(), world)
             };
             results.keep("pod affinity", &near);
         }
         for (filter, counter) in self.foes(placement, pod) {
-            results.keep(filter, &self.occupied(placement, counter, world).inverted());
+            results.keep(filter, &self.occupied(placement, &counter, world).inverted());
         }
     }
 
@@ -163,7 +197,7 @@ impl<'a> Scheduler<'a> {
     ) -> NodeValues {
         let mut counters = self.about(placement, pod);
         for (term, effect) in terms_of(&pod.pod.template).filter(|(_, effect)| matches!(effect, Effect::Weighs(_))) {
-            counters.push((self.matching(placement, pod, &[term], &term.topology_key), effect));
+            counters.push((self.named_by(placement, pod, term), effect));
         }
         let mut scores = NodeValues::flat(feasible);
         for (counter, effect) in counters {
@@ -172,7 +206,7 @@ impl<'a> Scheduler<'a> {
                 Effect::Forbids => continue,
                 Effect::Weighs(weight) => weight.into(),
             };
-            scores = scores.plus(&self.density(placement, counter, world.roles()), |count| weight * count);
+            scores = scores.plus(&self.net_density(placement, &counter, world.roles()), |count| weight * count);
         }
         scores
     }

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::{Scheduler, World};
-use crate::cluster::{Change, CounterId, DomainId, NodeId, NodeSet, NodeValues, Placement, Role, Topology};
+use super::{Scheduler, World, affinity::Counted};
+use crate::cluster::{Change, CounterId, DomainId, NodeId, NodeSet, NodeValues, Placement, PodId, Role, Topology};
 
 /// Answers for fewer domains than this are not worth their memory.
 const WIDE: usize = 64;
@@ -68,9 +68,34 @@ impl<'a> Scheduler<'a> {
         levels(placement, &topology, counts.into_iter())
     }
 
+    /// The same as [`Self::density`], less the exceptions.
+    pub(super) fn net_density(
+        &mut self,
+        placement: &Placement<'_>,
+        counted: &Counted,
+        roles: &'static [Role],
+    ) -> NodeValues {
+        let mut density = self.density(placement, counted.all, roles);
+        for &spared in &counted.except {
+            density = density.plus(&self.density(placement, spared, roles), |count| -count);
+        }
+        density
+    }
+
+    /// How many of the pods have these roles, over all domains.
+    pub(super) fn total(&self, counted: &Counted, roles: &[Role]) -> i32 {
+        self.counts[counted.all].total.of(roles)
+            - counted.except.iter().map(|&spared| self.counts[spared].total.of(roles)).sum::<i32>()
+    }
+
+    pub(super) fn includes(&self, counted: &Counted, pod: PodId) -> bool {
+        self.counts.includes(counted.all, pod)
+            && !counted.except.iter().any(|&spared| self.counts.includes(spared, pod))
+    }
+
     /// The nodes in whose domain the set has any pod.
-    pub(super) fn occupied(&mut self, placement: &Placement<'_>, id: CounterId, world: World) -> NodeSet {
-        let density = self.density(placement, id, world.roles());
+    pub(super) fn occupied(&mut self, placement: &Placement<'_>, counted: &Counted, world: World) -> NodeSet {
+        let density = self.net_density(placement, counted, world.roles());
         density
             .iter()
             .filter(|&(count, _)| count > 0)

@@ -2,9 +2,9 @@
 
 use reseat_proto::v1::{HostPort, InlineDisk, Taint};
 
-use super::{FilterResults, Scheduler, Set, World};
+use super::{FilterResults, Scheduler, Set, World, affinity::Counted};
 use crate::{
-    cluster::{Cluster, CounterId, NodeSet, Placement, PodView},
+    cluster::{Cluster, NodeSet, Placement, PodView},
     matching::tolerates,
 };
 
@@ -48,7 +48,7 @@ impl<'a> Scheduler<'a> {
     pub(super) fn filter(&mut self, placement: &Placement<'a>, pod: PodView<'a>, world: World) -> FilterResults {
         let mut results = self.filter_by_node(placement, pod);
         for (filter, counter) in self.host_claims(placement, pod) {
-            results.keep(filter, &self.occupied(placement, counter, world).inverted());
+            results.keep(filter, &self.occupied(placement, &counter, world).inverted());
         }
         self.attached.filter(placement, pod, world, &mut results);
         self.filter_by_spread(placement, pod, world, &mut results);
@@ -57,11 +57,7 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Counts the pods that have a port or a disk which this one needs to itself, each with the filter's name.
-    pub(super) fn host_claims(
-        &mut self,
-        placement: &Placement<'a>,
-        pod: PodView<'a>,
-    ) -> Vec<(&'static str, CounterId)> {
+    pub(super) fn host_claims(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<(&'static str, Counted)> {
         let (template, claimants) = (&pod.pod.template, &self.hosts.claimants);
         let mut clashes = Vec::new();
         for port in &template.host_ports {
@@ -69,14 +65,14 @@ impl<'a> Scheduler<'a> {
                 .iter()
                 .copied()
                 .filter(|other| other.template.host_ports.iter().any(|theirs| ports_clash(port, theirs)));
-            clashes.push(("host port taken", self.counts.count(placement, Set::Port(port), None, |_| others)));
+            clashes.push(("host port taken", self.counts.count(placement, Set::Port(port), None, |_| others).into()));
         }
         for disk in &template.inline_disks {
             let others = claimants
                 .iter()
                 .copied()
                 .filter(|other| other.template.inline_disks.iter().any(|theirs| disks_clash(disk, theirs)));
-            clashes.push(("disk in use", self.counts.count(placement, Set::Disk(disk), None, |_| others)));
+            clashes.push(("disk in use", self.counts.count(placement, Set::Disk(disk), None, |_| others).into()));
         }
         clashes
     }

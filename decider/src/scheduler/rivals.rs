@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use reseat_proto::v1::Resources;
 
-use super::{Scheduler, World};
-use crate::cluster::{CounterId, NodeId, NodeSet, Placement, PodView, Role, Topology};
+use super::{Scheduler, World, affinity::Counted};
+use crate::cluster::{NodeId, NodeSet, Placement, PodView, Role, Topology};
 
 /// The replacements whose node is not certain.
 const UNDECIDED: &[Role] = &[Role::Tied, Role::Late];
@@ -40,23 +40,22 @@ impl<'a> Scheduler<'a> {
         let places = self.filter(placement, pod, World::Certain).nodes.and(&roomy);
         let mut clashes = Vec::from_iter(self.attached.clash(placement.cluster, pod, &places));
         for (_, counter) in [self.host_claims(placement, pod), self.foes(placement, pod)].concat() {
-            clashes.extend(self.clash(pod, counter, self.counts[counter].topology.clone()));
+            clashes.extend(self.clash(pod, &counter, self.counts[counter.all].topology.clone()));
         }
         for (key, counter) in self.spread_among(placement, pod) {
-            clashes.extend(self.clash(pod, counter, placement.cluster.topology(key)));
+            clashes.extend(self.clash(pod, &counter, placement.cluster.topology(key)));
         }
         let partners = self.partners(placement, pod);
         let follows_undecided = partners.into_iter().any(|counter| self.counts[counter].total.of(UNDECIDED) > 0);
         Prospects { reach, roomy, places, clashes, follows_undecided }
     }
 
-    fn clash(&self, pod: PodView<'a>, counter: CounterId, topology: Rc<Topology<'a>>) -> Option<Clash<'a>> {
-        let total = self.counts[counter].total;
+    fn clash(&self, pod: PodView<'a>, counted: &Counted, topology: Rc<Topology<'a>>) -> Option<Clash<'a>> {
         let clash = Clash {
             topology,
-            rivals: total.of(UNDECIDED),
-            is_late: total.of(&[Role::Late]) > 0,
-            includes_twins: self.counts.includes(counter, pod.id),
+            rivals: self.total(counted, UNDECIDED),
+            is_late: self.total(counted, &[Role::Late]) > 0,
+            includes_twins: self.includes(counted, pod.id),
         };
         (clash.rivals > 0).then_some(clash)
     }
@@ -77,10 +76,13 @@ impl<'a> Scheduler<'a> {
     pub(crate) fn leaving_neighbours(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<(i32, bool)> {
         let named =
             [self.host_claims(placement, pod), self.foes(placement, pod), self.spread_among(placement, pod)].concat();
-        let counters = named.into_iter().map(|(_, counter)| counter).chain(self.partners(placement, pod));
+        let counters = named
+            .into_iter()
+            .map(|(_, counter)| counter)
+            .chain(self.partners(placement, pod).into_iter().map(Counted::from));
         let leaving = |counter| {
-            let is_about_itself = self.counts.includes(counter, pod.id);
-            (self.counts[counter].total.of(&[Role::Leaving]) - i32::from(is_about_itself), is_about_itself)
+            let is_about_itself = self.includes(&counter, pod.id);
+            (self.total(&counter, &[Role::Leaving]) - i32::from(is_about_itself), is_about_itself)
         };
         counters.map(leaving).collect()
     }

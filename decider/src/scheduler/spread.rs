@@ -5,7 +5,7 @@ use std::{cell::OnceCell, rc::Rc};
 use foldhash::HashMap;
 use reseat_proto::{marks::TEMPLATE_HASH, v1::SpreadConstraint};
 
-use super::{FilterResults, Scheduler, Set, World};
+use super::{FilterResults, Scheduler, Set, World, affinity::Counted};
 use crate::cluster::{
     Cluster, CounterId, Matcher, NamespaceId, NodeId, NodeSet, NodeValues, Placement, PodView, Topology,
 };
@@ -159,13 +159,13 @@ impl<'a> Scheduler<'a> {
     }
 
     /// For each of the pod's hard constraints, its topology key and the pods that it counts, by node.
-    pub(super) fn spread_among(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<(&'a str, CounterId)> {
+    pub(super) fn spread_among(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Vec<(&'a str, Counted)> {
         let mut counters = Vec::new();
         for constraint in
             pod.pod.template.spread_constraints.iter().filter(|one| one.when_unsatisfiable != "ScheduleAnyway")
         {
             if let Some(counter) = self.count_matching(placement, &Matcher::spreading(constraint, pod)) {
-                counters.push((constraint.topology_key.as_str(), counter));
+                counters.push((constraint.topology_key.as_str(), counter.into()));
             }
         }
         counters

@@ -1,6 +1,6 @@
 //! The layer in front of every call: it sheds load, enforces the deadline, and counts.
 //!
-//! A call is shed before its message is read, so memory is bounded by the concurrency limit.
+//! A call is shed before its message is read, and one that is let in reserves memory as it grows.
 
 use std::{
     convert::Infallible,
@@ -9,8 +9,10 @@ use std::{
     time::Duration,
 };
 
-use reseat_proto::transport::unavailable;
+use http_body_util::{BodyExt, StreamBody};
+use reseat_proto::transport::{MemoryBudget, unavailable};
 use tokio::{sync::Semaphore, time::timeout};
+use tokio_stream::StreamExt;
 use tonic::{Code, Status, body::Body, codegen::BoxFuture};
 use tower::{Layer, Service};
 
@@ -22,14 +24,15 @@ const METHODS: [&str; 3] = ["Plan", "Explain", "ValidatePolicy"];
 #[derive(Clone)]
 pub(super) struct Admission {
     slots: Arc<Semaphore>,
+    memory: MemoryBudget,
     timeout: Duration,
     metrics: Metrics,
 }
 
 impl Admission {
-    pub(super) fn new(concurrency: usize, timeout: Duration, metrics: Metrics) -> Self {
+    pub(super) fn new(concurrency: usize, memory: MemoryBudget, timeout: Duration, metrics: Metrics) -> Self {
         METHODS.iter().for_each(|method| metrics.calls.with_label_values(&[method, "Ok"]).reset());
-        Self { slots: Arc::new(Semaphore::new(concurrency)), timeout, metrics }
+        Self { slots: Arc::new(Semaphore::new(concurrency)), memory, timeout, metrics }
     }
 }
 
@@ -60,12 +63,22 @@ where
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let Admission { slots, timeout: limit, metrics } = self.admission.clone();
+        let Admission { slots, memory, timeout: limit, metrics } = self.admission.clone();
         let method = METHODS
             .into_iter()
             .find(|method| request.uri().path().rsplit('/').next() == Some(method))
             .unwrap_or("unknown");
-        let admitted = slots.try_acquire_owned().ok().map(|slot| (slot, self.inner.call(request)));
+        let (reservation, reading) = (memory.reservation(), memory.reservation());
+        // The bytes as they arrive are counted apart, since they are freed once the message is decoded.
+        let request = request.map(|body| {
+            let counted = http_body_util::BodyStream::new(body).map(move |frame| {
+                let frame = frame?;
+                reading.grow(frame.data_ref().map_or(0, |data| data.len())).map(|()| frame)
+            });
+            Body::new(StreamBody::new(counted).boxed_unsync())
+        });
+        let admitted =
+            slots.try_acquire_owned().ok().map(|slot| (slot, reservation.covering(self.inner.call(request))));
         Box::pin(async move {
             let response = match admitted {
                 Some((_slot, call)) => {

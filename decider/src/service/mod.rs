@@ -14,8 +14,8 @@ use std::{
 use prost::Message;
 use reseat_proto::{
     Snapshot, Time, WireError,
-    kubernetes::Dump,
-    transport::{self, MAX_MESSAGE_BYTES, TlsFiles, invalid, unmet},
+    kubernetes::{Dump, weigh_json},
+    transport::{self, MAX_MESSAGE_BYTES, MemoryBudget, Reservation, TlsFiles, invalid, unmet},
     v1::{
         self,
         decider_server::{self, DeciderServer},
@@ -42,6 +42,7 @@ pub struct Server {
     /// Held for as long as a thread plans, which may be a little past its call's end.
     threads: Arc<Semaphore>,
     concurrency: usize,
+    memory: usize,
     timeout: Duration,
     metrics: Metrics,
 }
@@ -52,9 +53,18 @@ impl Server {
         Self {
             threads: Arc::new(Semaphore::new(concurrency)),
             concurrency,
+            memory: Self::DEFAULT_MEMORY,
             timeout,
             metrics: Metrics::new(concurrency),
         }
+    }
+
+    /// How many bytes all calls may take together, unless [`Self::with_memory`] says otherwise.
+    pub const DEFAULT_MEMORY: usize = 640 << 20;
+
+    /// The same server, whose calls may take this many bytes together.
+    pub fn with_memory(self, memory: usize) -> Self {
+        Self { memory, ..self }
     }
 
     /// Serves until `stop`, then finishes the calls that it has.
@@ -64,7 +74,8 @@ impl Server {
         tls: Option<TlsFiles>,
         stop: CancellationToken,
     ) -> Result<(), tower::BoxError> {
-        let admission = Admission::new(self.concurrency, self.timeout, self.metrics.clone());
+        let admission =
+            Admission::new(self.concurrency, MemoryBudget::new(self.memory), self.timeout, self.metrics.clone());
         let service = DeciderServer::new(self)
             .max_decoding_message_size(MAX_MESSAGE_BYTES)
             .accept_compressed(CompressionEncoding::Zstd)
@@ -83,15 +94,16 @@ impl Server {
     /// Runs `work` on a thread of its own, and tells it to stop if this future is dropped.
     async fn compute<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Stopwatch) -> Result<T, Status> + Send + 'static,
+        work: impl FnOnce(&Stopwatch, &Reservation) -> Result<T, Status> + Send + 'static,
     ) -> Result<Response<T>, Status> {
         let permit = self.threads.clone().acquire_owned().await.map_err(|_| Status::unavailable("stopping"))?;
         let (left, span, metrics) = (CancellationToken::new(), tracing::Span::current(), self.metrics.clone());
         let _leaving = left.clone().drop_guard();
+        let reservation = Reservation::current().unwrap_or_else(|| MemoryBudget::new(self.memory).reservation());
         let computed = tokio::task::spawn_blocking(move || {
             let (_permit, _span, started) = (permit, span.entered(), Instant::now());
             let stopwatch = Stopwatch::new(left);
-            let answer = work(&stopwatch);
+            let answer = work(&stopwatch, &reservation);
             metrics.busy.inc_by(started.elapsed().as_secs_f64());
             let mut response = Response::new(answer?);
             response.metadata_mut().insert_bin(TIMINGS_HEADER, timings_header(stopwatch.finish()));
@@ -115,26 +127,33 @@ fn timings_header(timings: Vec<v1::Timing>) -> MetadataValue<Binary> {
 #[tonic::async_trait]
 impl decider_server::Decider for Server {
     async fn plan(&self, request: Request<v1::PlanRequest>) -> Result<Response<v1::PlanResponse>, Status> {
-        self.compute(|stopwatch| {
-            let (snapshot, policy, now, context) = convert(request.into_inner())?;
+        self.compute(|stopwatch, reservation| {
+            let (snapshot, policy, now, context) = convert(request.into_inner(), reservation)?;
             Ok(v1::PlanResponse { plan: Some(crate::plan(&snapshot, &policy, now, &context, stopwatch)?) })
         })
         .await
     }
 
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Result<Response<v1::ExplainResponse>, Status> {
-        use v1::explain_request::Subject::{Node, Pod};
+        use v1::explain_request::Subject::{Node, Pod, Workload};
         let v1::ExplainRequest { request, subject } = request.into_inner();
-        let subject = match subject.ok_or_else(|| invalid("subject", "name a pod or a node"))? {
+        let subject = match subject.ok_or_else(|| invalid("subject", "name a pod, a workload or a node"))? {
             Node(name) => Subject::Node(name),
+            Workload(workload) => match workload.split('/').collect::<Vec<_>>()[..] {
+                [namespace, kind, name] => {
+                    Subject::Workload { namespace: namespace.into(), kind: kind.into(), name: name.into() }
+                }
+                _ => return Err(invalid("workload", "write it as namespace/Kind/name")),
+            },
             Pod(pod) => {
                 let (namespace, name) =
                     pod.split_once('/').ok_or_else(|| invalid("pod", "write it as namespace/name"))?;
                 Subject::Pod(namespace.into(), name.into())
             }
         };
-        self.compute(move |stopwatch| {
-            let (snapshot, policy, now, context) = convert(request.ok_or_else(|| invalid("request", "is required"))?)?;
+        self.compute(move |stopwatch, reservation| {
+            let (snapshot, policy, now, context) =
+                convert(request.ok_or_else(|| invalid("request", "is required"))?, reservation)?;
             Ok(crate::explain(&snapshot, &policy, now, &context, &subject, stopwatch)?)
         })
         .await
@@ -144,7 +163,7 @@ impl decider_server::Decider for Server {
         &self,
         request: Request<v1::ValidatePolicyRequest>,
     ) -> Result<Response<v1::ValidatePolicyResponse>, Status> {
-        self.compute(move |_| {
+        self.compute(move |_, _| {
             Ok(match Policy::parse(&request.get_ref().policy) {
                 Ok(policy) => {
                     v1::ValidatePolicyResponse { valid: true, error: None, warnings: policy.warnings().to_vec() }
@@ -156,7 +175,7 @@ impl decider_server::Decider for Server {
     }
 }
 
-fn convert(request: v1::PlanRequest) -> Result<(Snapshot, Policy, Time, Context), Status> {
+fn convert(request: v1::PlanRequest, reservation: &Reservation) -> Result<(Snapshot, Policy, Time, Context), Status> {
     use v1::plan_request::Cluster;
     let v1::PlanRequest { policy, cluster, now, history, carry, proposed, detailed, brief, abilities } = request;
     let policy = Policy::parse(&policy).map_err(|error| invalid("policy", error))?;
@@ -168,6 +187,7 @@ fn convert(request: v1::PlanRequest) -> Result<(Snapshot, Policy, Time, Context)
             newer => unmet("REVISION", "snapshot.revision", newer),
         })?,
         Cluster::KubernetesJson(json) => {
+            reservation.grow(weigh_json(&json))?;
             let mut dump = Dump::default();
             dump.read_json(json.as_slice()).map_err(|error| invalid("kubernetes_json", error))?;
             dump.finish()

@@ -36,10 +36,14 @@ impl AntiAffinity {
             let itself = i32::from(matcher.matches(pod));
             // On a node without the label, only the pods of that node are near.
             let key = Some(term.topology_key.as_str()).filter(|key| cluster.topology(key).domain(node).is_some());
-            let counter = counts.count(planner.placement(), matcher, key, |matcher| {
-                cluster.select(matcher).filter(|&other| planner.sees(other) && self.selects(&other))
-            });
-            let others = counts[counter].around(node)?.seen() - itself;
+            let mut near = |matcher| {
+                let counter = counts.count(planner.placement(), matcher, key, |matcher| {
+                    cluster.select(matcher).filter(|&other| planner.sees(other) && self.selects(&other))
+                });
+                counts[counter].around(node).map_or(0, |count| count.seen())
+            };
+            let (wider, spared) = cluster.widen(matcher);
+            let others = near(wider) - spared.map_or(0, near) - itself;
             let message =
                 || format!("its anti-affinity matches {others} other pod(s) in the same {}", key.unwrap_or("node"));
             (others > 0).then(|| Offer::new(pod, "AntiAffinityBroken", message()).measuring((others + 1).into(), 1.0))

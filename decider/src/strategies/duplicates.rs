@@ -53,7 +53,8 @@ impl FairShare {
     }
 
     fn offer<'a>(&self, pod: PodView<'a>, here: usize) -> Offer<'a> {
-        Offer::new(pod, "Duplicate", format!("{here} here, share {}", self.0)).measuring(here as f64, self.0 as f64)
+        Offer::new(pod, "Duplicate", format!("{here} replicas on this node, where an even spread has {}", self.0))
+            .measuring(here as f64, self.0 as f64)
     }
 }
 
@@ -63,7 +64,7 @@ impl<'a> Goal<'a> for FairShare {
     }
 
     fn objection(&self, _: usize, to: Option<usize>) -> Option<String> {
-        to.filter(|&held| held >= self.0).map(|held| format!("which has {held} already"))
+        to.filter(|&held| held >= self.0).map(|held| format!("which has {held} of its replicas already"))
     }
 }
 
@@ -189,7 +190,7 @@ mod tests {
         ]);
         let plan = cluster.plan(policy("RemoveDuplicates", "{}"));
         assert_eq!(plan.evicted().len(), 2);
-        assert_eq!(plan.motive("web-0").message, "5 here, share 3");
+        assert_eq!(plan.motive("web-0").message, "5 replicas on this node, where an even spread has 3");
     }
 
     #[test]
@@ -238,7 +239,7 @@ mod tests {
         let plan = cluster.plan(careful());
         assert_eq!(
             (plan.landings(), &*plan.motive("a-0").message),
-            (vec![("a-0", "b"), ("a-1", "c")], "4 here, share 2")
+            (vec![("a-0", "b"), ("a-1", "c")], "4 replicas on this node, where an even spread has 2")
         );
     }
 

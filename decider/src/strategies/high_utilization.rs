@@ -154,7 +154,7 @@ impl Arguments for HighUtilization {
 }
 
 impl Strategy for HighUtilization {
-    const PLUGIN: Plugin = Plugin::new::<Self>("HighNodeUtilization", Point::Balance);
+    const PLUGIN: Plugin = Plugin::new::<Self>("HighNodeUtilization", Point::Balance).clearing_nodes();
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let cluster = planner.cluster();

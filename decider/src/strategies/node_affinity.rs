@@ -54,7 +54,7 @@ impl NodeAffinity {
                 let offer = Offer::new(
                     pod,
                     "PreferredNodeElsewhere",
-                    format!("its node has preference {own}, and another has {best}"),
+                    format!("its preferred node affinity gives its node a weight of {own}, and another {best}"),
                 );
                 Some(offer.measuring(own as f64, best as f64))
             });

@@ -71,8 +71,9 @@ impl Arguments for NodeTaints {
 }
 
 impl Strategy for NodeTaints {
-    const PLUGIN: Plugin =
-        Plugin::new::<Self>("RemovePodsViolatingNodeTaints", Point::Deschedule).about(Concern::NodeRule);
+    const PLUGIN: Plugin = Plugin::new::<Self>("RemovePodsViolatingNodeTaints", Point::Deschedule)
+        .about(Concern::NodeRule)
+        .clearing_nodes();
 
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let nodes = &planner.cluster().nodes;

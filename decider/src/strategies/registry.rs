@@ -68,6 +68,12 @@ impl Policy {
     pub fn parse(text: &str) -> Result<Self, Diagnostic> {
         Self::load(text, &plugins())
     }
+
+    /// Loads the policy that the chart makes of Helm values, given by themselves, as a subchart's, or in a
+    /// HelmRelease or an Argo CD Application. `chart_policy` is the chart's default. `None` if there are no such values.
+    pub fn from_values(text: &str, chart_policy: &str) -> Result<Option<Self>, Diagnostic> {
+        Self::load_values(text, chart_policy, &plugins())
+    }
 }
 
 /// The JSON Schema (draft 7) of a policy.

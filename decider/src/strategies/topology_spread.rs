@@ -62,7 +62,7 @@ impl<'a> Rule<'a> {
     }
 
     fn offer(&self, pod: PodView<'a>, skew: usize) -> Offer<'a> {
-        let message = format!("skew {skew} > {} over {}", self.max_skew(), self.constraint.topology_key);
+        let message = format!("skew {skew} > maxSkew {} over {}", self.max_skew(), self.constraint.topology_key);
         Offer::new(pod, "SpreadSkewed", message).measuring(skew as f64, self.max_skew() as f64)
     }
 }
@@ -79,7 +79,9 @@ impl<'a> Goal<'a> for Evenness<'_, 'a> {
     fn objection(&self, from: usize, to: Option<usize>) -> Option<String> {
         let key = &self.0.constraint.topology_key;
         match to {
-            Some(to) => (to as f64 >= self.1 || to + 1 >= from).then(|| format!("whose {key} has {to} already")),
+            Some(to) => {
+                (to as f64 >= self.1 || to + 1 >= from).then(|| format!("whose {key} has {to} such pods already"))
+            }
             None => Some(format!("which has no {key}")),
         }
     }

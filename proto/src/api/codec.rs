@@ -112,7 +112,12 @@ impl<T, U: Name + Default> Decoder for BoundedCodec<T, U> {
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
         let bytes = buffer.copy_to_bytes(buffer.remaining());
         match SCHEMA.indexes.get(&U::full_name()).and_then(|&message| weigh(&bytes, message)) {
-            Some(..=MAX_WEIGHT) => {
+            Some(_weight @ ..=MAX_WEIGHT) => {
+                // Converting a message copies parts of it, and planning indexes it.
+                #[cfg(feature = "transport")]
+                if let Some(reservation) = crate::transport::Reservation::current() {
+                    reservation.grow(_weight + _weight / 2)?;
+                }
                 U::decode(bytes).map(Some).map_err(|error| Status::invalid_argument(error.to_string()))
             }
             Some(_) => Err(Status::resource_exhausted("the message would take over 1 GiB once decoded")),

@@ -15,6 +15,10 @@ use crate::{Named, Snapshot, v1, v1::Kind};
 /// The `apiVersion` of a saved snapshot. `snapshot.revision` is its format version.
 const SAVED_API_VERSION: &str = "reseat.io/v1";
 
+/// In bytes of JSON, and in bytes of memory.
+const ALWAYS_LIGHT: usize = 64 << 10;
+const MAX_OBJECT_WEIGHT: usize = 256 << 20;
+
 /// Why a dump cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -111,6 +115,10 @@ impl Dump {
 
     fn add(&mut self, kind: Kind, json: &[u8], line: usize) {
         self.snapshot.kinds.insert(kind);
+        if json.len() > ALWAYS_LIGHT && super::weigh_json(json) > MAX_OBJECT_WEIGHT {
+            return self
+                .fail(line, format!("this {} has over 100,000 parts, which no API server would store", kind.name()));
+        }
         match self.decoder.decode(kind, json) {
             Ok((decoded, _)) => match (decoded.defect, decoded.object) {
                 (None, Some(object)) if !object.name().is_empty() => self.snapshot.push(object),
@@ -140,7 +148,11 @@ impl Sink for Dump {
     fn item(&mut self, json: &[u8], list: &Map<String, Value>, line: usize) -> serde_json::Result<usize> {
         let (header, used) = first::<Header>(json)?;
         match header.kind.as_str().map(|name| (name, header.api_version.as_str())).or_else(|| item_type(list)) {
-            Some(named) => kind_of(named).into_iter().for_each(|kind| self.add(kind, &json[..used], line)),
+            Some(named) => {
+                if let Some(kind) = kind_of(named) {
+                    self.add(kind, &json[..used], line);
+                }
+            }
             None => self.unnamed.push((json[..used].to_vec(), line)),
         }
         Ok(used)

@@ -16,13 +16,15 @@ mod requests;
 mod storage;
 #[cfg(test)]
 mod tests;
+mod weight;
 
 use std::sync::Arc;
 
 pub use dump::{Dump, DumpError};
 pub use list::{ListError, ListReader};
-pub use protobuf::PodListReader;
+pub use protobuf::{PodEvent, PodListReader};
 use serde::Deserialize;
+pub use weight::weigh_json;
 
 use self::{
     fields::{Meta, Text},

@@ -155,6 +155,13 @@ impl Container<'_> {
     }
 }
 
+impl Volume<'_> {
+    /// Whether a pod's template holds its name.
+    pub(super) fn is_known_by_name(&self) -> bool {
+        self.empty_dir.is_some() || self.ephemeral.is_some()
+    }
+}
+
 impl<'a> Status<'a> {
     pub(super) fn of(&self, container: &Container<'_>) -> Option<&ContainerStatus<'a>> {
         self.container_statuses

@@ -63,7 +63,7 @@ fn a_typed_list_names_its_items_kind_before_or_after_them() {
     ] {
         assert_eq!(read(list).unwrap().nodes[0].name, "a");
     }
-    let others = r#"{"kind": "PodDisruptionBudgetList", "items": null} {"apiVersion": "longhorn.io/v1", "kind": "Node", "spec": 1} {"kind": "Service"}"#;
+    let others = r#"{"kind": "PodDisruptionBudgetList", "items": null} {"apiVersion": "longhorn.io/v1", "kind": "Node", "spec": 1} {"kind": "ConfigMap"}"#;
     assert_eq!(read(others).unwrap().kinds, [Kind::PodDisruptionBudget].into());
 }
 

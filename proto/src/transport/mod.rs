@@ -1,6 +1,8 @@
 //! What both servers and their clients need around a call: mutual TLS, balancing, health,
 //! reflection, and one trace across processes.
 
+mod exporter;
+mod memory;
 mod pool;
 mod server;
 mod telemetry;
@@ -9,8 +11,9 @@ mod trace;
 
 use std::time::Duration;
 
+pub use memory::{MemoryBudget, Reservation};
 pub use pool::{Connection, Pool};
-pub use server::{listen_address, serve, stop_signal};
+pub use server::{listen, listen_address, serve, stop_signal};
 pub use telemetry::{Telemetry, TelemetryFlags, go_bool};
 pub use tls::{TlsFiles, TlsFlags, caller_names, crypto};
 use tonic::{Code, Status};

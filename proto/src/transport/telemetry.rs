@@ -1,15 +1,15 @@
 //! Logs and traces, set up from upstream's flags and the standard `OTEL_*` variables.
 
-use std::{env, fs, io, path::PathBuf, time::Duration};
+use std::{env, io, path::PathBuf, time::Duration};
 
 use clap::{Arg, ArgAction, builder::BoolishValueParser};
 use opentelemetry::{KeyValue, trace::TracerProvider};
-use opentelemetry_otlp::{SpanExporter, WithExportConfig, WithTonicConfig};
+
 use opentelemetry_sdk::{
     Resource,
     trace::{BatchConfigBuilder, BatchSpanProcessor, Sampler, SdkTracerProvider},
 };
-use tonic::transport::{Certificate, ClientTlsConfig};
+
 use tracing::Level;
 use tracing_subscriber::{
     Layer,
@@ -19,8 +19,7 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
-use super::SetupError;
-use crate::chain;
+use super::{SetupError, exporter::Exporter};
 
 /// How long an exiting process waits for a collector.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -50,7 +49,7 @@ pub struct TelemetryFlags {
     /// The format of the log, which goes to standard error
     #[arg(long, value_enum, default_value = "text")]
     logging_format: LogFormat,
-    /// Send traces over OTLP/gRPC to this collector [default: $OTEL_EXPORTER_OTLP_ENDPOINT]
+    /// Send traces over OTLP to this collector [default: $OTEL_EXPORTER_OTLP_ENDPOINT]
     #[arg(long, value_name = "HOST:PORT")]
     otel_collector_endpoint: Option<String>,
     /// Reach the collector over TLS, trusting this CA
@@ -82,7 +81,7 @@ impl TelemetryFlags {
 
     /// Installs the subscriber. Call it once, inside the runtime.
     pub fn install(&self, default_service: &str) -> Result<Telemetry, SetupError> {
-        let exporter = self.exporter();
+        let exporter = Exporter::new(self.otel_collector_endpoint.as_deref(), self.otel_transport_ca_cert.as_deref());
         let mut provider = SdkTracerProvider::builder().with_resource(self.resource(default_service));
         if let Some(rate) = self.otel_sample_rate {
             provider = provider.with_sampler(Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(rate))));
@@ -136,35 +135,13 @@ impl TelemetryFlags {
         let namespace = self.otel_trace_namespace.clone().map(|name| KeyValue::new("service.namespace", name));
         resource.with_attributes(namespace).build()
     }
-
-    fn exporter(&self) -> Result<Option<SpanExporter>, SetupError> {
-        let endpoint = self.otel_collector_endpoint.as_deref().filter(|endpoint| !endpoint.is_empty());
-        let is_set = |name: &&str| env::var_os(name).is_some_and(|value| !value.is_empty());
-        let from_env = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"].iter().any(is_set);
-        let says = |name, value| env::var(name).is_ok_and(|set| set.eq_ignore_ascii_case(value));
-        if says("OTEL_SDK_DISABLED", "true") || says("OTEL_TRACES_EXPORTER", "none") || endpoint.is_none() && !from_env
-        {
-            return Ok(None);
-        }
-        let mut builder = SpanExporter::builder().with_tonic();
-        if let Some(path) = &self.otel_transport_ca_cert {
-            let pem =
-                fs::read(path).map_err(|e| SetupError(format!("--otel-transport-ca-cert {}: {e}", path.display())))?;
-            builder = builder.with_tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)));
-        }
-        if let Some(endpoint) = endpoint {
-            let scheme = if self.otel_transport_ca_cert.is_some() { "https://" } else { "http://" };
-            builder =
-                builder.with_endpoint(format!("{}{endpoint}", if endpoint.contains("://") { "" } else { scheme }));
-        }
-        builder.build().map(Some).map_err(|error| SetupError(format!("--otel-collector-endpoint: {}", chain(&error))))
-    }
 }
 
 impl Telemetry {
     /// Sends the spans that are left, waiting at most a second for the collector.
     pub async fn flush(self) {
-        // A collector that does not answer is no reason to fail.
-        let _ = tokio::task::spawn_blocking(move || self.0.shutdown_with_timeout(FLUSH_TIMEOUT)).await;
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || self.0.shutdown_with_timeout(FLUSH_TIMEOUT)).await {
+            tracing::warn!(error = error.to_string(), "cannot export the last traces, so they are lost");
+        }
     }
 }

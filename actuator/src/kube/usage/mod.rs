@@ -48,7 +48,10 @@ impl Usage {
         let Some(provider) = prometheus else { return usage };
         for query in &needs.queries {
             match prometheus::query(api, provider, query).await {
-                Ok(result) => usage.snapshot.query_results.push(result),
+                Ok((result, warnings)) => {
+                    usage.snapshot.query_results.push(result);
+                    usage.problems.extend(warnings);
+                }
                 Err(error) => usage.failed(format!("cannot query Prometheus: {error}"), error.is_denial()),
             }
         }

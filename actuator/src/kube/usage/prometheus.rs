@@ -15,6 +15,7 @@ use crate::{
 const SECRET_KEY: &str = "prometheusAuthToken";
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const MAX_ANSWER: usize = 64 << 20;
+const MAX_WARNINGS: usize = 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum QueryError {
@@ -43,6 +44,8 @@ impl From<reqwest::Error> for QueryError {
 struct Answer {
     #[serde(default)]
     error: String,
+    #[serde(default)]
+    warnings: Vec<String>,
     data: Option<Data>,
 }
 
@@ -53,9 +56,21 @@ struct Data {
     result: serde_json::Value,
 }
 
-pub(super) async fn query(api: &Api, provider: &Prometheus, query: &str) -> Result<QueryResult, QueryError> {
-    let mut request =
-        client().await?.post(format!("{}/api/v1/query", provider.url.trim_end_matches('/'))).form(&[("query", query)]);
+/// The query endpoint under a base URL, whose own parameters stay.
+fn endpoint(base: &str) -> Result<reqwest::Url, QueryError> {
+    let mut url =
+        reqwest::Url::parse(base).map_err(|error| QueryError::Other(format!("its URL cannot be used: {error}")))?;
+    url.set_path(&format!("{}/api/v1/query", url.path().trim_end_matches('/')));
+    Ok(url)
+}
+
+/// The result, and what is doubtful about it.
+pub(super) async fn query(
+    api: &Api,
+    provider: &Prometheus,
+    query: &str,
+) -> Result<(QueryResult, Vec<String>), QueryError> {
+    let mut request = client().await?.post(endpoint(&provider.url)?).form(&[("query", query)]);
     if let Some(token) = token(api, provider).await? {
         request = request.bearer_auth(token.trim());
     }
@@ -94,7 +109,8 @@ pub(super) async fn query(api: &Api, provider: &Prometheus, query: &str) -> Resu
         }
     }
     let nodes = nodes.into_iter().filter_map(|(node, value)| Some((node, value.filter(|value| value.is_finite())?)));
-    Ok(QueryResult { query: query.into(), nodes: nodes.collect() })
+    let warnings = answer.warnings.iter().take(MAX_WARNINGS).map(|warning| format!("Prometheus warns: {warning}"));
+    Ok((QueryResult { query: query.into(), nodes: nodes.collect() }, warnings.collect()))
 }
 
 async fn client() -> Result<reqwest::Client, QueryError> {
@@ -126,4 +142,14 @@ async fn token(api: &Api, provider: &Prometheus) -> Result<Option<String>, Query
     token
         .map(Some)
         .ok_or_else(|| QueryError::Other(format!("the Secret {namespace}/{name} is missing, or has no {SECRET_KEY}")))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_url_keeps_its_path_and_its_parameters() {
+        let urls = ["http://prometheus:9090", "https://thanos/tenant/?dedup=true"]
+            .map(|url| super::endpoint(url).unwrap().to_string());
+        assert_eq!(urls, ["http://prometheus:9090/api/v1/query", "https://thanos/tenant/api/v1/query?dedup=true"]);
+    }
 }

@@ -114,6 +114,7 @@ impl Arguments for Consolidate {
 impl Strategy for Consolidate {
     const PLUGIN: Plugin = Plugin::new::<Self>("ConsolidateNodes", Point::Balance)
         .tainting_for(TaintPurpose::Consolidate)
+        .clearing_nodes()
         .even_on_one_node();
 
     fn run(&self, planner: &mut Planner<'_, '_>) {

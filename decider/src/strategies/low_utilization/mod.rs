@@ -76,8 +76,9 @@ impl LowUtilization {
         if let Some(&Err(node)) = unknown.first() {
             let name = &planner.cluster().nodes[node].name;
             planner.warn(format_args!(
-                "{} node(s) are left out, {name} among them, because their usage is not known",
-                unknown.len()
+                "{} node(s) are left out, {name} among them, because their usage is not known{}",
+                unknown.len(),
+                self.source.excuse(planner.cluster(), name)
             ));
         }
         usages.into_iter().flatten().collect()

@@ -109,6 +109,24 @@ impl Source {
         }
     }
 
+    /// What is wrong with a query's answer for a node whose usage is not known, after a colon.
+    pub(super) fn excuse(&self, cluster: &Cluster<'_>, node: &str) -> String {
+        let Self::Prometheus(query) = self else { return String::new() };
+        match cluster
+            .snapshot
+            .query_results
+            .iter()
+            .find(|result| result.query == *query)
+            .map(|result| result.nodes.get(node))
+        {
+            None => String::new(),
+            Some(None) => ": the query gives no number with its name as the `instance` label".into(),
+            Some(Some(value)) => {
+                format!(": the query gives {value} for it, and must give a share from 0 to 1, not a percentage")
+            }
+        }
+    }
+
     pub(super) fn of_pod(&self, cluster: &Cluster<'_>, pod: &Pod, resources: &[&str]) -> Option<Vec<i64>> {
         match self {
             Self::Requests => Some(utilization::each(pod.requests(), resources)),

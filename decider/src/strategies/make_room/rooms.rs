@@ -124,7 +124,7 @@ impl<'r, 'p, 'a> Rooms<'r, 'p, 'a> {
         for &pod in wanting {
             let shape = (Arc::as_ptr(&pod.template), Arc::as_ptr(&pod.node_rules), &pod.pod.claims);
             if hopeless.contains(&shape) {
-                self.planner.note(pod, || "no room can be made for it, as for its twin".into());
+                self.planner.note(pod, || "no room can be made for it, as for an earlier pod of the same size".into());
             } else if !self.help(pod, &mut picks_left) {
                 hopeless.insert(shape);
             }

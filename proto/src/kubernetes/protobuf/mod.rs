@@ -7,6 +7,7 @@ mod numbers;
 mod replica;
 #[cfg(test)]
 mod tests;
+mod watch;
 mod wire;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use serde::de::IgnoredAny;
 
+pub use self::watch::PodEvent;
 use self::{
     replica::Models,
     wire::{Merge, Outcome, Value, read},
@@ -133,7 +135,7 @@ impl PodListReader {
             None => {
                 let (pod, defect) = decode(item, decoder)?;
                 if defect.is_none() {
-                    self.models.add(item, &pod);
+                    self.models.add(item.bytes()?, &pod);
                 }
                 (pod, defect)
             }

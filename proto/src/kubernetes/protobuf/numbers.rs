@@ -1,7 +1,7 @@
 //! The numbers that Kubernetes' `generated.proto` files give the fields of a pod.
 //!
-//! A field that a pod is built from must be here too, and not among those that [`super::replica`]
-//! passes over. `tests/e2e/encodings.rs` compares the two encodings.
+//! A field that a pod is built from must be here too. [`super::replica`] passes over all that are not, and
+//! `tests/e2e/encodings.rs` compares the two encodings.
 
 use serde::de::IgnoredAny;
 

@@ -1,31 +1,161 @@
 //! Recognises a replica of a recent pod in a list, so that what they share is decoded once.
 //!
-//! A list is sorted by name, which puts replicas side by side. Two pods share everything but their
-//! names, nodes and times if their bytes are equal without those, and without the fields named here
-//! that nothing reads. Any other field counts, so one that is overlooked costs only speed.
+//! A list is sorted by name, which puts replicas side by side. Two pods share everything but their names, nodes
+//! and times if they are equal in all other fields that are read. The table in [`super::numbers`] says which those are.
 
-use std::{slice, sync::Arc};
+use std::sync::{Arc, LazyLock};
 
-use super::wire::{Merge, Outcome, Value, field, read};
+use super::wire::{Field, Merge, Value, field};
 use crate::{
     Pod, Time,
     kubernetes::{
-        fields::{Stamp, Text},
+        fields::{Outline, Stamp, Text},
         interner::Interners,
-        pod::{Volume, bears_on_evictions},
+        pod::{Spec, Status, Volume, bears_on_evictions},
     },
 };
 
 /// A workload's pods come in a few states, such as with and without restarts.
 const MODELS: usize = 4;
 
-/// The pods that were last decoded in full, most recently used first.
+/// A field in which replicas differ.
+#[derive(Debug, Clone, Copy)]
+enum Part {
+    Name,
+    Uid,
+    Node,
+    Created,
+    Started,
+    Transition,
+}
+
+/// How one field of two pods is compared.
+#[derive(Debug, Clone)]
+enum Rule {
+    Unread,
+    Equal,
+    Own(Part),
+    /// By the numbers of its fields. If none of them is a replica's own, equal bytes are enough.
+    Message {
+        rules: Vec<Rule>,
+        has_own: bool,
+    },
+    /// Most annotations are dropped unread.
+    Annotation,
+    /// A volume of a service account's token has a random name. With the rule for all but the name.
+    Volume(Box<Rule>),
+}
+
+static POD: LazyLock<Rule> = LazyLock::new(|| Rule::of_message("", &Outline::<Spec<'_>, Status<'_>>::fields()));
+
+impl Rule {
+    fn of_message(path: &str, fields: &[Field]) -> Self {
+        let mut rules = vec![Self::Unread; fields.iter().map(|field| field.number as usize + 1).max().unwrap_or(0)];
+        for Field { number, name, fields } in fields {
+            rules[*number as usize] = match format!("{path}.{name}").as_str() {
+                ".metadata.name" => Self::Own(Part::Name),
+                ".metadata.uid" => Self::Own(Part::Uid),
+                ".metadata.creation_timestamp" => Self::Own(Part::Created),
+                ".metadata.annotations" => Self::Annotation,
+                ".spec.node_name" => Self::Own(Part::Node),
+                ".spec.volumes.name" => Self::Unread,
+                path @ ".spec.volumes" => Self::Volume(Box::new(Self::of_message(path, fields))),
+                ".status.start_time" => Self::Own(Part::Started),
+                ".status.conditions.last_transition_time" => Self::Own(Part::Transition),
+                _ if fields.is_empty() => Self::Equal,
+                path => Self::of_message(path, fields),
+            };
+        }
+        let has_own = rules.iter().any(|rule| matches!(rule, Self::Own(_) | Self::Message { has_own: true, .. }));
+        Self::Message { rules, has_own }
+    }
+
+    /// `None` if the two differ. What is the item's own goes into `own`.
+    fn compare<'a>(&self, model: Value<'_>, item: Value<'a>, own: &mut Own<'a>) -> Option<()> {
+        match self {
+            Self::Own(part) => own.take(*part, model, item),
+            Self::Message { rules, has_own } if *has_own || model != item => {
+                let (mut model, mut item) = (model.bytes().ok()?, item.bytes().ok()?);
+                loop {
+                    match (next_read(&mut model, rules)?, next_read(&mut item, rules)?) {
+                        (None, None) => return Some(()),
+                        (Some((number, theirs)), Some((same, ours))) if number == same => {
+                            rules[number].compare(theirs, ours, own)?
+                        }
+                        _ => return None,
+                    }
+                }
+            }
+            _ if model == item => Some(()),
+            Self::Annotation => (is_dropped(model) && is_dropped(item)).then_some(()),
+            Self::Volume(rest) if has_unread_name(item) => rest.compare(model, item, own),
+            _ => None,
+        }
+    }
+}
+
+/// Takes the next field that is read off the front, if there is one. The outer `None` is for malformed bytes.
+fn next_read<'a>(bytes: &mut &'a [u8], rules: &[Rule]) -> Option<Option<(usize, Value<'a>)>> {
+    while !bytes.is_empty() {
+        let (number, value) = field(bytes)?;
+        if !matches!(rules.get(number as usize), None | Some(Rule::Unread)) {
+            return Some(Some((number as usize, value)));
+        }
+    }
+    Some(None)
+}
+
+fn is_dropped(annotation: Value<'_>) -> bool {
+    let mut entry = <(Text<'_>, Text<'_>)>::default();
+    entry.merge(annotation).is_ok() && !bears_on_evictions(&entry.0)
+}
+
+fn has_unread_name(value: Value<'_>) -> bool {
+    let mut volume = Volume::default();
+    volume.merge(value).is_ok() && !volume.is_known_by_name()
+}
+
+/// What sets one replica apart.
+#[derive(Default)]
+struct Own<'a> {
+    name: Text<'a>,
+    uid: Text<'a>,
+    node: Text<'a>,
+    created: Stamp,
+    started: Stamp,
+    transitions: Vec<Time>,
+}
+
+impl<'a> Own<'a> {
+    fn take(&mut self, part: Part, model: Value<'_>, item: Value<'a>) -> Option<()> {
+        match part {
+            Part::Name => self.name.merge(item).ok(),
+            Part::Uid => self.uid.merge(item).ok(),
+            Part::Node => self.node.merge(item).ok(),
+            Part::Created => self.created.merge(item).ok(),
+            Part::Started => self.started.merge(item).ok(),
+            Part::Transition => {
+                let (mut theirs, mut ours) = (Stamp::default(), Stamp::default());
+                theirs.merge(model).and(ours.merge(item)).ok()?;
+                self.transitions.extend(ours.0);
+                (theirs.0.is_some() == ours.0.is_some()).then_some(())
+            }
+        }
+    }
+}
+
+/// The pods that were last decoded in full, with their bytes, most recently used first.
 #[derive(Debug, Default)]
-pub(super) struct Models(Vec<(Pattern, Arc<Pod>)>);
+pub(super) struct Models(Vec<(Vec<u8>, Arc<Pod>)>);
 
 impl Models {
     pub(super) fn replicate(&mut self, item: Value<'_>, interners: &mut Interners) -> Option<Pod> {
-        let (at, own) = self.0.iter().enumerate().find_map(|(at, (pattern, _))| Some((at, pattern.read(item)?)))?;
+        let (at, own) = self.0.iter().enumerate().find_map(|(at, (bytes, model))| {
+            let mut own = Own::default();
+            POD.compare(Value::Bytes(bytes), item, &mut own)?;
+            // If a condition repeats its time, only the last counts.
+            (own.transitions.len() == model.transitions.len()).then_some((at, own))
+        })?;
         self.0[..=at].rotate_right(1);
         let model = &self.0[0].1;
         Some(Pod {
@@ -45,223 +175,8 @@ impl Models {
     }
 
     /// `pod` is what `item` was decoded to.
-    pub(super) fn add(&mut self, item: Value<'_>, pod: &Arc<Pod>) {
-        let mut pattern =
-            self.0.drain(self.0.len().min(MODELS - 1)..).next().map(|(spare, _)| spare).unwrap_or_default();
-        // If a condition repeats its time, only the last counts.
-        if pattern.learn(item).is_ok() && pattern.transitions() == pod.transitions.len() {
-            self.0.insert(0, (pattern, pod.clone()));
-        }
-    }
-}
-
-/// A field in which replicas differ.
-#[derive(Debug, Clone, Copy)]
-enum Part {
-    Name,
-    Uid,
-    Node,
-    Created,
-    Started,
-    Transition,
-    Unread,
-}
-
-/// What sets one replica apart.
-#[derive(Default)]
-struct Own<'a> {
-    name: Text<'a>,
-    uid: Text<'a>,
-    node: Text<'a>,
-    created: Stamp,
-    started: Stamp,
-    transitions: Vec<Time>,
-}
-
-impl<'a> Own<'a> {
-    fn take(&mut self, part: Part, value: Value<'a>) -> Option<()> {
-        match part {
-            Part::Name => self.name.merge(value).ok(),
-            Part::Uid => self.uid.merge(value).ok(),
-            Part::Node => self.node.merge(value).ok(),
-            Part::Created => self.created.merge(value).ok(),
-            Part::Started => self.started.merge(value).ok(),
-            Part::Transition => time(value).map(|time| self.transitions.push(time)),
-            Part::Unread => value.bytes().ok().map(drop),
-        }
-    }
-}
-
-fn time(value: Value<'_>) -> Option<Time> {
-    let mut stamp = Stamp::default();
-    stamp.merge(value).ok().and(stamp.0)
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Step {
-    /// Whole fields that are this long, and the same in every replica.
-    Shared(usize),
-    /// The field with this number, whatever it holds.
-    Own(u32, Part),
-    /// The field with this number, whose steps follow.
-    Message(u32),
-    End,
-}
-
-/// A pod's bytes, with gaps for what sets replicas apart.
-#[derive(Debug, Default)]
-struct Pattern {
-    steps: Vec<Step>,
-    shared: Vec<u8>,
-}
-
-/// What a pattern does with one field.
-enum Use {
-    Share,
-    Own(Part),
-    /// Looks into it, by this rule.
-    Open(Rule),
-}
-
-/// For one type of message, by a field's number and value.
-type Rule = fn(u32, Value<'_>) -> Use;
-
-const UNREAD: Use = Use::Own(Part::Unread);
-
-fn pod(number: u32, _: Value<'_>) -> Use {
-    match number {
-        1 => Use::Open(metadata),
-        2 => Use::Open(spec),
-        3 => Use::Open(status),
-        _ => Use::Share,
-    }
-}
-
-fn metadata(number: u32, value: Value<'_>) -> Use {
-    let mut annotation = <(Text<'_>, Text<'_>)>::default();
-    match number {
-        1 => Use::Own(Part::Name),
-        5 => Use::Own(Part::Uid),
-        8 => Use::Own(Part::Created),
-        12 if annotation.merge(value).is_ok() && !bears_on_evictions(&annotation.0) => Use::Open(without::<2>),
-        // resourceVersion, managedFields
-        6 | 17 => UNREAD,
-        _ => Use::Share,
-    }
-}
-
-fn spec(number: u32, value: Value<'_>) -> Use {
-    match number {
-        // A volume of a service account's token has a random name. Only those of emptyDir and
-        // ephemeral volumes are read.
-        1 if is_known_by_name(value).is_ok_and(|is| !is) => Use::Open(without::<1>),
-        // Containers, without volumeMounts
-        2 | 20 => Use::Open(without::<9>),
-        10 => Use::Own(Part::Node),
-        // hostname
-        16 => UNREAD,
-        _ => Use::Share,
-    }
-}
-
-fn is_known_by_name(value: Value<'_>) -> Outcome<bool> {
-    let mut volume = Volume::default();
-    read!(value => volume { 2 _ { 2 empty_dir, 29 ephemeral { 1 volume_claim_template { 2 spec { 5 storage_class_name } } } } })?;
-    Ok(volume.empty_dir.is_some() || volume.ephemeral.is_some())
-}
-
-fn status(number: u32, _: Value<'_>) -> Use {
-    match number {
-        2 => Use::Open(condition),
-        7 => Use::Own(Part::Started),
-        8 | 10 => Use::Open(container_status),
-        // hostIP, podIP, podIPs, hostIPs
-        5 | 6 | 12 | 16 => UNREAD,
-        _ => Use::Share,
-    }
-}
-
-fn condition(number: u32, value: Value<'_>) -> Use {
-    if number == 4 && time(value).is_some() { Use::Own(Part::Transition) } else { Use::Share }
-}
-
-fn container_status(number: u32, _: Value<'_>) -> Use {
-    match number {
-        // Its state, without running
-        2 => Use::Open(without::<2>),
-        // lastState, imageID, containerID, volumeMounts
-        3 | 7 | 8 | 12 => UNREAD,
-        _ => Use::Share,
-    }
-}
-
-fn without<const NUMBER: u32>(number: u32, _: Value<'_>) -> Use {
-    if number == NUMBER { UNREAD } else { Use::Share }
-}
-
-impl Pattern {
-    /// Makes this the pattern of a pod.
-    fn learn(&mut self, item: Value<'_>) -> Outcome {
-        self.steps.clear();
-        self.shared.clear();
-        self.add(item, pod)
-    }
-
-    fn add(&mut self, message: Value<'_>, rule: Rule) -> Outcome {
-        let mut rest = message.bytes()?;
-        let mut run = rest;
-        while !rest.is_empty() {
-            let shared = &run[..run.len() - rest.len()];
-            let (number, value) = field(&mut rest).ok_or("the protobuf is malformed")?;
-            match rule(number, value) {
-                Use::Share => continue,
-                Use::Own(part) => self.push(shared, Step::Own(number, part)),
-                Use::Open(inner) => {
-                    self.push(shared, Step::Message(number));
-                    self.add(value, inner)?;
-                }
-            }
-            run = rest;
-        }
-        self.push(run, Step::End);
-        Ok(())
-    }
-
-    fn push(&mut self, shared: &[u8], then: Step) {
-        if !shared.is_empty() {
-            self.shared.extend_from_slice(shared);
-            self.steps.push(Step::Shared(shared.len()));
-        }
-        self.steps.push(then);
-    }
-
-    fn transitions(&self) -> usize {
-        self.steps.iter().filter(|step| matches!(step, Step::Own(_, Part::Transition))).count()
-    }
-
-    /// `None` if it is not a replica.
-    fn read<'a>(&self, item: Value<'a>) -> Option<Own<'a>> {
-        let mut own = Own::default();
-        follow(&mut self.steps.iter(), &mut self.shared.as_slice(), item, &mut own).map(|()| own)
-    }
-}
-
-/// Consumes the steps and the shared bytes of one message.
-fn follow<'a>(
-    steps: &mut slice::Iter<'_, Step>,
-    shared: &mut &[u8],
-    message: Value<'a>,
-    own: &mut Own<'a>,
-) -> Option<()> {
-    let mut rest = message.bytes().ok()?;
-    let next =
-        |rest: &mut &'a [u8], wanted| field(rest).and_then(|(number, value)| (number == wanted).then_some(value));
-    loop {
-        match *steps.next()? {
-            Step::Shared(length) => rest = rest.strip_prefix(shared.split_off(..length)?)?,
-            Step::Own(number, part) => own.take(part, next(&mut rest, number)?)?,
-            Step::Message(number) => follow(steps, shared, next(&mut rest, number)?, own)?,
-            Step::End => return rest.is_empty().then_some(()),
-        }
+    pub(super) fn add(&mut self, item: &[u8], pod: &Arc<Pod>) {
+        self.0.truncate(MODELS - 1);
+        self.0.insert(0, (item.into(), pod.clone()));
     }
 }

@@ -43,14 +43,14 @@ impl Fault {
 }
 
 /// One occurrence of a field.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Value<'a> {
     Number(u64),
     Bytes(&'a [u8]),
 }
 
 impl<'a> Value<'a> {
-    fn number(self) -> Outcome<u64> {
+    pub(super) fn number(self) -> Outcome<u64> {
         if let Self::Number(number) = self { Ok(number) } else { Err("expected a number".into()) }
     }
 
@@ -65,7 +65,7 @@ impl<'a> Value<'a> {
     }
 
     /// Takes this for a message, and passes on each of its fields with the field's number.
-    pub(super) fn fields(self, mut each: impl FnMut(u32, Self) -> Outcome) -> Outcome {
+    pub(super) fn each_field(self, mut each: impl FnMut(u32, Self) -> Outcome) -> Outcome {
         let mut rest = self.bytes()?;
         while !rest.is_empty() {
             let (number, value) = field(&mut rest).ok_or("the protobuf is malformed")?;
@@ -104,16 +104,35 @@ fn varint(bytes: &mut &[u8]) -> Option<u64> {
     Some(number)
 }
 
+/// One row of the table of fields: a field that is read, and those that are read of it.
+pub(super) struct Field {
+    pub(super) number: u32,
+    /// As the table has it.
+    pub(super) name: &'static str,
+    /// Empty unless it is a message of the table.
+    pub(super) fields: Vec<Field>,
+}
+
+/// The fields that are read of what `select` gives.
+pub(super) fn fields_of<'a, M, T: Merge<'a>>(_select: fn(&M) -> &T) -> Vec<Field> {
+    T::fields()
+}
+
 /// What a field is read into. A repeated field is merged once for each element.
 pub(super) trait Merge<'a> {
     fn merge(&mut self, value: Value<'a>) -> Outcome;
+
+    /// For a message, the fields that [`Self::merge`] reads.
+    fn fields() -> Vec<Field> {
+        Vec::new()
+    }
 }
 
 /// Merges the message `value` into the fields of `target`, by their numbers. A field with numbers
 /// of its own is an optional message; `_` is a message whose fields JSON has in its parent.
 macro_rules! read {
     ($value:ident => $target:ident { $($number:literal $field:tt $({ $($inner:tt)* })?),* $(,)? }) => {
-        $value.fields(|number, $value| match number {
+        $value.each_field(|number, $value| match number {
             $($number => read!(@ $value $target $field $({ $($inner)* })?),)*
             _ => Ok(()),
         })
@@ -126,6 +145,20 @@ macro_rules! read {
     }};
 }
 
+/// Lists the fields that `read!` reads of `Self`, given the same numbers.
+macro_rules! list {
+    ({ $($number:literal $field:tt $({ $($inner:tt)* })?),* $(,)? }) => {
+        vec![$(super::wire::Field {
+            number: $number,
+            name: stringify!($field),
+            fields: super::wire::list!(@ $field $({ $($inner)* })?),
+        }),*]
+    };
+    (@ _ $inner:tt) => { super::wire::list!($inner) };
+    (@ $field:tt) => { super::wire::fields_of(|message: &Self| &message.$field) };
+    (@ $field:tt $inner:tt) => { Vec::new() };
+}
+
 /// Makes messages of structs, given the number of each field.
 macro_rules! messages {
     ($($type:ty: $fields:tt)*) => {$(
@@ -134,9 +167,14 @@ macro_rules! messages {
                 let message = self;
                 read!(value => message $fields)
             }
+
+            fn fields() -> Vec<super::wire::Field> {
+                super::wire::list!($fields)
+            }
         }
     )*};
 }
+pub(super) use list;
 pub(super) use messages;
 pub(super) use read;
 
@@ -164,11 +202,19 @@ impl<'a, T: Merge<'a>> Merge<'a> for Or<T> {
     fn merge(&mut self, value: Value<'a>) -> Outcome {
         self.0.merge(value)
     }
+
+    fn fields() -> Vec<Field> {
+        T::fields()
+    }
 }
 
 impl<'a, T: Merge<'a> + Default> Merge<'a> for Option<T> {
     fn merge(&mut self, value: Value<'a>) -> Outcome {
         self.get_or_insert_default().merge(value)
+    }
+
+    fn fields() -> Vec<Field> {
+        T::fields()
     }
 }
 
@@ -179,11 +225,15 @@ impl<'a, T: Merge<'a> + Default> Merge<'a> for Vec<T> {
             fault
         })
     }
+
+    fn fields() -> Vec<Field> {
+        T::fields()
+    }
 }
 
 impl<'a> Merge<'a> for Stamp {
     fn merge(&mut self, value: Value<'a>) -> Outcome {
-        value.fields(|number, value| {
+        value.each_field(|number, value| {
             if number == 1 {
                 self.0 = Some(Time::from_seconds(value.number()? as i64));
             }

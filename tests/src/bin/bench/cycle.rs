@@ -32,7 +32,7 @@ pub(crate) struct Options {
     #[arg(long)]
     managed_fields: bool,
     /// The policies to run
-    #[arg(long, value_delimiter = ',', default_value = "default,nodeFit,landing")]
+    #[arg(long, value_delimiter = ',', default_value = "chart,default,nodeFit,landing")]
     policies: Vec<String>,
     /// Each figure is the median of this many runs
     #[arg(long, default_value = "3")]
@@ -40,12 +40,12 @@ pub(crate) struct Options {
     /// Leave out the floor, the relist and the warm cycles
     #[arg(long)]
     brief: bool,
-    /// Another descheduler's binary, to run with the same flags. One whose name starts with reseat also runs landing
+    /// Another descheduler's binary, to run with the same flags. One whose name starts with reseat also runs reseat's own policies
     #[arg(long, value_name = "BINARY")]
     compare: Vec<PathBuf>,
 }
 
-fn start(program: &std::path::Path, kubeconfig: &str, policy: &str, flags: &[&str]) -> Process {
+pub(crate) fn start(program: &std::path::Path, kubeconfig: &str, policy: &str, flags: &[&str]) -> Process {
     let common =
         ["--kubeconfig", kubeconfig, "--policy-config-file", policy, "--secure-port=0", "--client-connection-qps=-1"];
     Process::spawn(Command::new(program).args(common).args(flags))
@@ -125,7 +125,7 @@ pub(crate) fn compare(&Options { nodes, shape, managed_fields, ref policies, run
         for other in compare {
             let (label, policy) = (other.file_name().unwrap().to_string_lossy(), policy.clone());
             let is_reseat = label.starts_with("reseat");
-            if is_reseat || name != "landing" {
+            if is_reseat || ["default", "nodeFit"].contains(&name) {
                 let state = format!("--state=default/{}-{}", name.to_lowercase(), entrants.len());
                 let run = move |run| {
                     start(
@@ -146,15 +146,26 @@ pub(crate) fn compare(&Options { nodes, shape, managed_fields, ref policies, run
     }
 }
 
-/// What a Deployment goes on to do after its first cycle: list again, and plan on a warm mirror.
+/// What a Deployment goes on to do after its first cycle: list again, and plan on a warm cache.
 fn stay_running(plane: &Plane, proxy: &Proxy) {
-    let [(_, text), ..] = generator::policies();
+    let text = generator::policy("default");
     let policy = plane.file(&text);
     let actuator = start(&binary("reseat-actuator"), &proxy.kubeconfig, &policy, &["--descheduling-interval=1h"]);
     wait_for_logged(&actuator, "cycle done", 1);
     let first_cycle = actuator.cpu();
+    // A watch that is only cut is resumed, so its version must have expired too.
+    let lists = || proxy.seen().iter().filter(|seen| seen.reads("pods") && !seen.path.contains("watch=")).count();
+    let (before, mut has_expired) = (lists(), false);
+    proxy.rule(move |seen| match seen.method.as_str() {
+        "POST" => Fault::Answer(201, json!({}), 0),
+        _ if seen.reads("pods") && !std::mem::replace(&mut has_expired, true) => {
+            Fault::Answer(410, json!({"code": 410}), 0)
+        }
+        _ => Fault::None,
+    });
     proxy.cut_watches();
-    wait_for_logged(&actuator, "the watch works again", 3);
+    wait_within(LONG, "a relist", || (lists() > before).then_some(()));
+    std::thread::sleep(Duration::from_secs(20));
     println!("peak over a cycle and a relist: {:.0} MiB", actuator.memory("VmHWM").unwrap());
     drop(actuator);
 
@@ -162,7 +173,7 @@ fn stay_running(plane: &Plane, proxy: &Proxy) {
     let (rehearsal, plan) = warm_cycle(proxy, &policy);
     let (snapshot, _) = warm_cycle(proxy, &plane.file(&format!("{text}\nmaxNoOfPodsToEvictTotal: 0")));
     for (what, cpu) in [("snapshot and plan", snapshot + plan), ("a whole dry run", rehearsal + plan)] {
-        println!("{what} on a warm mirror: {cpu:.2} CPU-seconds, {:.1}% of a first cycle", 100.0 * cpu / first_cycle);
+        println!("{what} on a warm cache: {cpu:.2} CPU-seconds, {:.1}% of a first cycle", 100.0 * cpu / first_cycle);
     }
 }
 
@@ -178,12 +189,13 @@ fn warm_cycle(proxy: &Proxy, policy: &str) -> (f64, f64) {
     (main, all - main)
 }
 
-pub(crate) fn throughput() {
+pub(crate) fn throughput(name: &str) {
     const PODS: usize = 1000;
     let plane = Plane::without_kubelet();
-    [merged(node("old", 999), retiring()), node("new", 999)]
-        .into_iter()
-        .for_each(|node| drop(plane.admin.create(node)));
+    plane.admin.create(merged(node("old", 999), retiring()));
+    for n in 0..10 {
+        plane.admin.create(node(&format!("new-{n}"), 999));
+    }
     for n in 0..PODS {
         let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("app-{}", n / 5), "uid": format!("{}", n / 5)});
         plane.admin.create(merged(
@@ -192,12 +204,12 @@ pub(crate) fn throughput() {
         ));
     }
     let webhook = Webhook::start(&plane, |_| Ruling::AllowAfter(Duration::from_millis(50)));
-    let policy = plane.file(&generator::policies()[0].1);
+    let policy = plane.file(&generator::policy(name));
     let (started, actuator) = (Instant::now(), start(&binary("reseat-actuator"), &plane.kubeconfig, &policy, &[]));
     actuator.finish().succeeds();
     let seconds = started.elapsed().as_secs_f64();
     println!(
-        "{} evictions in {seconds:.1} s from start to exit: {:.0} a second",
+        "{name}: {} evictions in {seconds:.1} s from start to exit: {:.0} a second",
         webhook.asked().len(),
         webhook.asked().len() as f64 / seconds
     );
@@ -205,7 +217,7 @@ pub(crate) fn throughput() {
 
 pub(crate) fn soak(nodes: usize) {
     let plane = Plane::without_kubelet();
-    let policy = plane.file(&generator::policies()[0].1);
+    let policy = plane.file(&generator::policy("default"));
     let actuator =
         start(&binary("reseat-actuator"), &plane.kubeconfig, &policy, &["--descheduling-interval=1s", "--dry-run"]);
     let sizes = (0..=10).map(|generation| {

@@ -4,46 +4,47 @@
 use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use reqwest::blocking::Client;
 use reseat_tests::{Plane, Value, generator::Generator, http_client, json, objects::name, wait_within};
 
-fn post(plane: &Plane, call: &str, body: &Value) {
-    http_client()
-        .post(format!("{}/v3/kv/{call}", plane.etcd_url))
-        .json(body)
-        .send()
-        .unwrap()
-        .error_for_status()
-        .unwrap();
+fn post(client: &Client, plane: &Plane, call: &str, body: &Value) {
+    client.post(format!("{}/v3/kv/{call}", plane.etcd_url)).json(body).send().unwrap().error_for_status().unwrap();
+}
+
+fn key(object: &Value) -> String {
+    let resource = match object["kind"].as_str().unwrap() {
+        "Node" => "minion".into(),
+        kind => kind.to_lowercase(),
+    };
+    let namespace = object["metadata"]["namespace"].as_str().map(|name| format!("/{name}")).unwrap_or_default();
+    BASE64_STANDARD.encode(format!("/registry/{resource}s{namespace}/{}", name(object)))
+}
+
+/// The request that creates or replaces an object.
+pub(crate) fn put(object: &Value) -> Value {
+    json!({"request_put": {"key": key(object), "value": BASE64_STANDARD.encode(object.to_string())}})
+}
+
+pub(crate) fn delete(object: &Value) -> Value {
+    json!({"request_delete_range": {"key": key(object)}})
+}
+
+pub(crate) fn commit(client: &Client, plane: &Plane, requests: Vec<Value>) {
+    post(client, plane, "txn", &json!({"success": requests}));
 }
 
 /// Returns once the API server's cache has it all.
 pub(crate) fn load(plane: &Plane, generator: &Generator) {
-    let (client, url) = (http_client(), format!("{}/v3/kv/txn", plane.etcd_url));
-    let commit = |puts: &mut Vec<Value>| {
-        drop(
-            client
-                .post(&url)
-                .json(&json!({"success": std::mem::take(puts)}))
-                .send()
-                .unwrap()
-                .error_for_status()
-                .unwrap(),
-        )
-    };
-    let (mut puts, mut last) = (Vec::new(), String::new());
+    let (client, mut puts, mut last) = (http_client(), Vec::new(), String::new());
     generator.generate(|object| {
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
-        let key = match object["kind"].as_str() {
-            Some("Node") => format!("/registry/minions/{}", name(&object)),
-            kind => format!("/registry/{}s/{namespace}/{}", kind.unwrap().to_lowercase(), name(&object)),
-        };
         last = format!("/api/v1/namespaces/{namespace}/pods/{}?resourceVersion=0", name(&object));
-        puts.push(json!({"request_put": {"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(object.to_string())}}));
+        puts.push(put(&object));
         if puts.len() == 100 {
-            commit(&mut puts);
+            commit(&client, plane, std::mem::take(&mut puts));
         }
     });
-    commit(&mut puts);
+    commit(&client, plane, puts);
     wait_within(Duration::from_secs(900), "the API server's cache", || plane.admin.get(&last));
 }
 
@@ -51,6 +52,6 @@ pub(crate) fn remove_workloads(plane: &Plane) {
     for resource in ["pods", "poddisruptionbudgets"] {
         // `0` is the character after `/`.
         let [key, range_end] = ["/", "0"].map(|end| BASE64_STANDARD.encode(format!("/registry/{resource}{end}")));
-        post(plane, "deleterange", &json!({"key": key, "range_end": range_end}));
+        post(&http_client(), plane, "deleterange", &json!({"key": key, "range_end": range_end}));
     }
 }

@@ -1,6 +1,8 @@
 //! Whole-process benchmarks on a real control plane. `tests/bench` builds and runs them.
 
+mod churn;
 mod cycle;
+mod files;
 mod floor;
 mod load;
 mod services;
@@ -15,6 +17,15 @@ use reseat_tests::{
 enum Bench {
     /// One cycle's wall time, CPU and memory by policy, beside a bare client's
     Cycle(cycle::Options),
+    /// CPU and memory of a long-running actuator while 100 pods change each second
+    Churn(churn::Options),
+    /// How the CPU of `reseat plan -f` grows from 100 nodes to 1,000
+    Growth,
+    /// How long it takes to choose the nodes to empty, and to go on with their drain
+    Consolidate {
+        #[arg(long, default_value_t = 5000)]
+        nodes: usize,
+    },
     /// Evictions a second, behind a webhook that takes 50 ms
     Throughput,
     /// Memory while every pod is replaced ten times
@@ -63,7 +74,10 @@ enum Bench {
 fn main() {
     match Bench::parse() {
         Bench::Cycle(options) => cycle::compare(&options),
-        Bench::Throughput => cycle::throughput(),
+        Bench::Churn(options) => churn::run(&options),
+        Bench::Growth => files::growth(),
+        Bench::Consolidate { nodes } => files::consolidate(nodes),
+        Bench::Throughput => ["default", "landing"].into_iter().for_each(cycle::throughput),
         Bench::Soak { nodes } => cycle::soak(nodes),
         Bench::Deciders { nodes } => services::deciders(nodes),
         Bench::Clusters => services::clusters(),

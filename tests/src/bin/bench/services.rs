@@ -46,7 +46,7 @@ pub(crate) async fn deciders(nodes: usize) {
         wire.encoded_len(),
         wire.encoded_len() as f64 * 100.0 / json as f64
     );
-    let [.., (_, policy)] = generator::policies();
+    let policy = generator::policy("landing");
     let now = prost_types::Timestamp::from(generator::NOW.parse::<Time>().unwrap());
     let request = EncodedRequest { policy, snapshot: wire.encode_to_vec().into(), now: now.encode_to_vec().into() };
 
@@ -90,7 +90,7 @@ pub(crate) async fn deciders(nodes: usize) {
 pub(crate) fn clusters() {
     let (plane, generator) = (Plane::without_kubelet(), Generator::typical(20));
     load(&plane, &generator);
-    let policy = plane.file(&generator::policies()[0].1);
+    let policy = plane.file(&generator::policy("default"));
     for count in [1, 51] {
         let clusters: Vec<_> = (0..count).map(|n| json!({"name": format!("c{n}"), "kubeconfig": plane.kubeconfig, "policy": policy, "interval": "5m"})).collect();
         let actuator = Process::ours(

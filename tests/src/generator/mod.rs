@@ -1,5 +1,7 @@
 //! Large, lopsided clusters for benchmarks, with pods as bulky as real ones. Equal input gives an equal cluster.
 
+mod companions;
+
 use fastrand::Rng;
 use reseat_proto::{Snapshot, kubernetes::Decoder, v1::Kind};
 use serde_json::{Value, json};
@@ -11,14 +13,25 @@ pub const NOW: &str = "2026-03-02T12:00:00Z";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
-/// The default policy of upstream's chart: as it is, with `nodeFit`, and with landing required.
-pub fn policies() -> [(&'static str, String); 3] {
-    let plain = include_str!("bench-policy.yaml");
+/// The default policy of upstream's chart: as it is, with `nodeFit`, and with landing required. Then reseat's
+/// chart's, and one that empties nodes.
+pub fn policies() -> [(&'static str, String); 5] {
+    let plain = include_str!("upstream-policy.yaml");
     [
         ("default", plain.into()),
         ("nodeFit", plain.replace("# evictor", "nodeFit: true")),
         ("landing", format!("{plain}reseat: {{landing: {{require: true}}}}\n")),
+        ("chart", include_str!("../../../deploy/chart/files/default-policy.yaml").into()),
+        (
+            "consolidate",
+            include_str!("../../../deploy/examples/save-nodes.yaml")
+                .replace("underusedForSeconds: 600", "underusedForSeconds: 0"),
+        ),
     ]
+}
+
+pub fn policy(name: &str) -> String {
+    policies().into_iter().find(|(known, _)| *known == name).unwrap().1
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -32,6 +45,16 @@ pub enum Shape {
     AllDifferent,
     /// Two disruption budgets a node, all in one namespace.
     ManyBudgets,
+    /// A third of the pods are StatefulSets', with disks. Deployments have ten old ReplicaSets, and nodes 50 images.
+    Real,
+    /// Each workload prefers to be apart from all others, as JobSet writes it.
+    RivalWorkloads,
+    /// Each namespace does.
+    RivalNamespaces,
+    /// Each pod has a claim.
+    Claims,
+    /// Each pod has a claim on a disk of its node.
+    LocalVolumes,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -61,12 +84,16 @@ impl Generator {
             snapshot.kinds.insert(kind);
             snapshot.push(decoder.decode(kind, json.as_bytes()).unwrap().0.object.unwrap());
         });
-        // As a mirror keeps them.
+        // As an actuator keeps them.
         snapshot.pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         (snapshot, bytes)
     }
 
-    /// Calls `emit` with each node, budget and pod.
+    fn has_disks(&self) -> bool {
+        matches!(self.shape, Shape::Real | Shape::Claims | Shape::LocalVolumes)
+    }
+
+    /// Calls `emit` with each object. A pod comes last.
     pub fn generate(&self, mut emit: impl FnMut(Value)) {
         let mut rng = Rng::with_seed(1);
         // A node appears here once for each pod that it is to get, on average.
@@ -78,7 +105,13 @@ impl Generator {
                 objects::node(&node_name(n), cores),
                 json!({"metadata": {"labels": labels, "uid": uid(&mut rng), "creationTimestamp": NOW}}),
             );
-            node["status"]["images"] = (0..20).map(|image| json!({"names": [format!("images.example/base-{image}@sha256:{:064x}", rng.u128(..))], "sizeBytes": 1 << 27})).collect();
+            node["status"]["images"] = match self.shape {
+Shape::Real => companions::images(&mut rng, self.nodes),
+_ => (0..20).map(|image| json!({"names": [format!("images.example/base-{image}@sha256:{:064x}", rng.u128(..))], "sizeBytes": 1 << 27})).collect(),
+};
+            if self.has_disks() {
+                emit(companions::csi_node(&node_name(n)));
+            }
             emit(if state == 0 { merged(node, objects::retiring()) } else { node });
             seats.extend(std::iter::repeat_n(
                 n,
@@ -136,6 +169,22 @@ impl Generator {
             30..38 => json!({"nodeAffinity": {PREFERRED: [{"weight": 50, "preference": in_pool}]}}),
             _ => Value::Null,
         };
+        let rivalry = match self.shape {
+            Shape::RivalWorkloads => Some(("app", &app)),
+            Shape::RivalNamespaces => Some(("team", &namespace)),
+            _ => None,
+        };
+        if let Some((key, own)) = rivalry {
+            let others = json!({"matchExpressions": [{"key": key, "operator": "Exists"}, {"key": key, "operator": "NotIn", "values": [own]}]});
+            let term = json!({"labelSelector": others, "namespaceSelector": {}, "topologyKey": HOSTNAME});
+            pod["metadata"]["labels"][key] = json!(own);
+            pod["spec"]["affinity"] =
+                json!({"podAntiAffinity": {PREFERRED: [{"weight": 100, "podAffinityTerm": term}]}});
+        }
+        let is_stateful = self.has_disks() && (self.shape != Shape::Real || number.is_multiple_of(3));
+        if self.has_disks() {
+            companions::owners(rng, &mut pod, &app, replicas, is_stateful).into_iter().for_each(&mut *emit);
+        }
         if self.managed_fields {
             let entry = |manager, fields: &Value| json!({"manager": manager, "operation": "Update", "apiVersion": "v1", "time": NOW, "fieldsType": "FieldsV1", "fieldsV1": owned_fields(fields)});
             pod["metadata"]["managedFields"] = json!([
@@ -143,11 +192,20 @@ impl Generator {
                 entry("kubelet", &json!({"status": pod["status"]}))
             ]);
         }
-        for _ in 0..replicas {
+        for ordinal in 0..replicas {
             let mut pod = pod.clone();
             (pod["metadata"]["name"], pod["metadata"]["uid"]) =
                 (json!(format!("{app}-{:010x}", rng.u64(..1 << 40))), json!(uid(rng)));
-            pod["spec"]["nodeName"] = json!(node_name(seats[rng.usize(..seats.len())]));
+            let seat = seats[rng.usize(..seats.len())];
+            pod["spec"]["nodeName"] = json!(node_name(seat));
+            if is_stateful {
+                let reach = if self.shape == Shape::LocalVolumes {
+                    (HOSTNAME, node_name(seat))
+                } else {
+                    (ZONE, format!("zone-{}", seat % 3))
+                };
+                companions::disk(rng, &mut pod, &app, ordinal, reach).into_iter().for_each(&mut *emit);
+            }
             pod["status"]["containerStatuses"][0]["restartCount"] = json!(if rng.u32(..300) == 0 { 250 } else { 0 });
             pod["status"]["containerStatuses"][0]["containerID"] = json!(format!("containerd://{:064x}", rng.u128(..)));
             emit(pod);

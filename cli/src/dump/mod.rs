@@ -1,6 +1,8 @@
 //! Reads the files that `-f` names. JSON and YAML are both taken item by item, so a dump of any
 //! size needs little more memory than its snapshot.
 
+mod aliases;
+
 use std::{
     cell::RefCell,
     fmt,
@@ -15,6 +17,8 @@ use serde::{
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
 
+use self::aliases::{Bounded, Counted};
+
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// Adds one input's objects. The error names the line.
@@ -28,7 +32,7 @@ pub(crate) fn read(input: impl Read, dump: &mut Dump) -> Result<(), String> {
         .strip_prefix(b"{")
         .is_some_and(|rest| matches!(rest.trim_ascii_start().first(), None | Some(b'"' | b'}')));
     input.consume(marked);
-    if is_json { dump.read_json(input).map_err(|error| error.to_string()) } else { read_yaml(input, dump) }
+    if is_json { dump.read_json(input).map_err(|error| error.to_string()) } else { read_yaml(Counted(input), dump) }
 }
 
 thread_local! {
@@ -99,8 +103,8 @@ impl<'de> Visitor<'de> for Document {
 
     /// A bare list of objects, such as `jq .items` prints.
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
-        while let Some(item) = items.next_element::<Spanned<Value>>()? {
-            add(|dump| dump.add_item(&item.value, item.referenced.line() as usize)).map_err(A::Error::custom)?;
+        while let Some(item) = items.next_element::<Spanned<Bounded>>()? {
+            add(|dump| dump.add_item(&item.value.0, item.referenced.line() as usize)).map_err(A::Error::custom)?;
         }
         Ok(Self(self.0, true))
     }
@@ -111,7 +115,7 @@ impl<'de> Visitor<'de> for Document {
                 fields.next_value::<Self>()?;
                 self.1 = true;
             } else {
-                self.0.insert(key, fields.next_value()?);
+                self.0.insert(key, fields.next_value::<Bounded>()?.0);
             }
         }
         Ok(self)

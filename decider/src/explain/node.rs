@@ -1,0 +1,113 @@
+//! What a plan means for one node, and what would let its pods go.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use reseat_proto::v1::{Cause, ExplainResponse, Level, Plan};
+
+use super::{select, standing_of};
+use crate::{
+    cluster::{Cluster, NodeId},
+    policy::Policy,
+    strategies::Percent,
+};
+
+pub(super) fn of_node(cluster: &Cluster<'_>, policy: &Policy, id: NodeId, plan: Plan) -> ExplainResponse {
+    let node = cluster.nodes[id];
+    let arriving = plan
+        .evictions
+        .iter()
+        .filter(|eviction| eviction.landing.as_ref().is_some_and(|landing| landing.node == node.name))
+        .count();
+    let answer = select(plan, |pod| pod.as_ref().is_some_and(|pod| pod.node == node.name), &node.name);
+    let pods = cluster.pods_on(id).filter(|pod| !pod.terminal).count();
+    let mut lines = vec![format!(
+        "Node {}: {pods} pods, of which {} would be evicted; {arriving} would arrive",
+        node.name,
+        answer.evictions.len()
+    )];
+    if node.unready {
+        lines.push("It is not ready, so only RemoveStuckPods looks at it".into());
+    }
+    if node.unschedulable {
+        lines.push("It is cordoned".into());
+    }
+    lines.extend(node.taints.iter().map(|taint| format!("It has the taint {}:{}", taint.key, taint.effect)));
+    if cluster.doubtful.contains(id) {
+        lines.push("It or one of its pods could not be read, so its usage is not known".into());
+    }
+    let unselected = policy.profiles.iter().filter(|profile| !policy.selects_node(profile, node));
+    lines.extend(unselected.map(|profile| format!("Profile {:?} does not select it", profile.name)));
+    lines.extend(answer.findings.iter().map(|finding| match finding.gauges[..] {
+        [] => format!("{}: {}", finding.strategy, finding.note),
+        _ => format!("{} finds it {}", finding.strategy, standing_of(cluster, finding)),
+    }));
+
+    // Shares are of the resource that is furthest over its target, or else of cpu.
+    let gauges =
+        answer.findings.iter().filter(|finding| finding.level() == Level::Over).flat_map(|finding| &finding.gauges);
+    let fullest =
+        gauges.filter(|gauge| node.allocatable().get(&gauge.resource) > 0).max_by(|a, b| a.used.total_cmp(&b.used));
+    let resource = fullest.map_or("cpu", |gauge| &gauge.resource);
+    let evicted = answer.evictions.iter().map(|one| {
+        (&one.pod, &one.workload, format!("evicted by {}", one.motive.clone().unwrap_or_default().strategy))
+    });
+    let kept = answer
+        .kept
+        .iter()
+        .map(|one| (&one.pod, &one.workload, format!("kept: {}", one.obstacle.clone().unwrap_or_default().message)));
+    let (mut rows, mut seen) = (BTreeMap::<_, (i64, usize)>::new(), foldhash::HashSet::default());
+    for (pod, workload, fate) in evicted.chain(kept) {
+        let Some(pod) =
+            pod.as_ref().and_then(|pod| cluster.pod(&pod.namespace, &pod.name)).filter(|pod| seen.insert(pod.id))
+        else {
+            continue;
+        };
+        let who = if pod.controller().is_some() { format!("{}/{workload}", pod.namespace) } else { "bare pods".into() };
+        let row = rows.entry((who, fate)).or_default();
+        *row = (row.0.saturating_add(pod.requests().get(resource)), row.1 + 1);
+    }
+    let mut rows: Vec<_> = rows.into_iter().collect();
+    rows.sort_by_key(|&(_, (amount, _))| std::cmp::Reverse(amount));
+    let width = rows.iter().map(|((who, _), _)| who.chars().count()).max().unwrap_or(0).min(80);
+    if !rows.is_empty() {
+        lines.push(format!("Pods that a strategy wants gone, with their share of its {resource}:"));
+    }
+    for ((who, fate), (amount, pods)) in rows {
+        let share = Percent(amount as f64 * 100.0 / node.allocatable().get(resource).max(1) as f64).to_string();
+        lines.push(format!("{share:>7} {pods:>3}  {who:<width$}  {fate}"));
+    }
+    let causes: BTreeSet<_> = answer.kept.iter().filter_map(|kept| Some(kept.obstacle.as_ref()?.cause())).collect();
+    let remedies: BTreeSet<_> = causes.into_iter().filter_map(remedy).collect();
+    if !remedies.is_empty() {
+        lines.push("What would let them go:".into());
+        lines.extend(remedies.into_iter().map(|remedy| format!("  {remedy}")));
+    }
+    ExplainResponse { lines, ..answer }
+}
+
+/// What a person could change, for an obstacle that does not pass by itself.
+pub(super) fn remedy(cause: Cause) -> Option<&'static str> {
+    Some(match cause {
+        Cause::NoOwner => "Delete a pod that has no owner, or give it a controller.",
+        Cause::Priority => "Raise the DefaultEvictor's priorityThreshold.",
+        Cause::LocalStorage => {
+            "List a volume that may be lost under reseat.ignoreLocalVolumes, or annotate its pod descheduler.alpha.kubernetes.io/evict."
+        }
+        Cause::VolumeClaim => "Narrow the protection PodsWithPVC to the storage classes that need it.",
+        Cause::OptedOut => "Ask the pod's owner to remove its opt-out annotation.",
+        Cause::NotSelected => "Widen the policy's namespaces or selectors.",
+        Cause::LastReadyReplica | Cause::MinReplicas => {
+            "Give the workload another replica, or turn on reseat.replaceFirst."
+        }
+        Cause::Budget => "Have the disruption budget allow one eviction, by another replica or a lower minAvailable.",
+        Cause::SeveralBudgets => "Change the disruption budgets so that only one covers each pod.",
+        Cause::JobRunning => "Wait for the Job to finish.",
+        Cause::NoNodeFits | Cause::WouldBePending | Cause::WouldPreempt | Cause::WouldNotRun => {
+            "Make room on a node that the pod can run on, or loosen its rules."
+        }
+        Cause::WouldReturn | Cause::WouldNotHelp => {
+            "Loosen what draws the pod to its node. If nothing does but room, turn on reseat.landing.steer."
+        }
+        _ => return None,
+    })
+}
