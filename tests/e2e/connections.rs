@@ -9,6 +9,7 @@ fn lists(proxy: &Proxy) -> usize {
         .seen()
         .iter()
         .filter(|seen| seen.method == "GET" && !seen.path.contains("watch=") && seen.path != "/version")
+        .filter(|seen| !seen.path.ends_with("-status"))
         .count()
 }
 

@@ -99,8 +99,10 @@ impl Core {
 
     fn obstacle_passed(&mut self) {
         if self.steering.has_work() {
-            self.go_on_soon();
-        } else if self.conduct.on_budget_freed {
+            return self.go_on_soon();
+        }
+        self.note_news_for_drains();
+        if self.conduct.on_budget_freed {
             self.schedule.trigger(self.now.steady, COALESCE);
         }
     }

@@ -62,6 +62,8 @@ pub(super) struct Steering {
     helped: Vec<PodRef>,
     /// Whether the last plan had evictions that rest on taints which were not in place.
     is_awaited: bool,
+    /// Whether something that a drain may wait for has happened while the next plan is being made.
+    has_missed_news: bool,
     has_warned: bool,
 }
 
@@ -167,8 +169,14 @@ impl Core {
 
     /// Takes in a change to a pod. A drain goes on as soon as it can, whatever the policy's triggers.
     pub(super) fn see_steered_pod(&mut self, before: Option<&Pod>, after: Option<&Arc<Pod>>) {
-        let (Some(wanted), Some(pod)) = (&self.steering.wanted, after.map(|pod| &**pod).or(before)) else { return };
+        let Some(pod) = after.map(|pod| &**pod).or(before) else { return };
         let has_moved = before.map(|pod| (&pod.uid, &pod.node)) != after.map(|pod| (&pod.uid, &pod.node));
+        let Some(wanted) = &self.steering.wanted else {
+            if has_moved && self.steering.marked.contains_key(&*pod.node) {
+                self.note_news_for_drains();
+            }
+            return;
+        };
         if wanted.is_empty() || !has_moved {
             return;
         }
@@ -187,6 +195,11 @@ impl Core {
         if is_on_avoided_node || was_helped.is_some() {
             self.go_on_soon();
         }
+    }
+
+    /// The plan that is being made may turn out to have drains, and has not seen what has just happened.
+    pub(super) fn note_news_for_drains(&mut self) {
+        self.steering.has_missed_news |= self.planning.is_busy();
     }
 
     /// Plans again for the sake of the avoided nodes. While their evictions are queued, that waits for those.
@@ -238,6 +251,9 @@ impl Core {
         }
         self.steering.want(wanted, self.now.steady);
         (self.steering.helped, self.steering.lifted_for) = (std::mem::take(&mut plan.starts), None);
+        if std::mem::take(&mut self.steering.has_missed_news) && self.steering.has_work() {
+            self.schedule.trigger(self.now.steady, COALESCE);
+        }
         let is_seen = self.steering.seen_at(self.now.steady).is_some_and(|seen| seen <= self.now.steady);
         self.steering.is_awaited =
             !is_seen && plan.evictions.iter().any(|eviction| eviction.steered && !eviction.dry_run);
@@ -274,16 +290,14 @@ impl Core {
         let is_patient = cycle.last_eviction.is_some_and(|last| self.now.steady < last + ONE_SHOT_PATIENCE);
         let is_landing =
             || self.ledger.entries().any(|(_, entry)| entry.watched.as_ref().is_some_and(|watched| !watched.judged));
-        if self.queue.is_idle()
-            && !self.planning.is_busy()
-            && !self.steering.is_awaited
-            && !self.wants_a_round()
-            && !(is_patient && is_landing())
-        {
-            let mut wanted = self.steering.wanted.clone().unwrap_or_default();
-            if wanted.extract_if(.., |_, avoided| avoided.purpose() == TaintPurpose::Relieve).count() > 0 {
-                self.steering.want(wanted, self.now.steady);
-            }
+        let has_more_to_evict =
+            !self.queue.is_idle() || self.planning.is_busy() || self.steering.is_awaited || self.wants_a_round();
+        if has_more_to_evict || is_patient && is_landing() {
+            return;
+        }
+        let mut wanted = self.steering.wanted.clone().unwrap_or_default();
+        if wanted.extract_if(.., |_, avoided| avoided.purpose() == TaintPurpose::Relieve).count() > 0 {
+            self.steering.want(wanted, self.now.steady);
         }
     }
 
@@ -304,7 +318,8 @@ impl Core {
         let room = MAX_PATCHES_OUT - steering.patches.values().filter(|patch| matches!(patch, Patch::Out)).count();
         // A refused taint is asked for again by a later interval's plan, and a refused lift after a rest.
         let is_due = |node: &&String| {
-            !steering.patches.contains_key(*node) && !(steering.is_refused(node) && steering.wants(node).is_some())
+            let is_refused_taint = steering.is_refused(node) && steering.wants(node).is_some();
+            !steering.patches.contains_key(*node) && !is_refused_taint
         };
         for node in Vec::from_iter(steering.differing.keys().filter(is_due).take(room).cloned()) {
             steering.patches.insert(node.clone(), Patch::Out);

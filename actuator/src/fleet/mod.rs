@@ -98,12 +98,15 @@ struct Started {
     restart_at: Option<Instant>,
 }
 
+/// What a cluster's task has returned, or its panic.
+type Ending = Result<Result<(), String>, JoinError>;
+
 struct Fleet<L> {
     members: Members,
     launch: L,
     stop: CancellationToken,
     started: BTreeMap<String, Started>,
-    tasks: JoinSet<(String, Result<Result<(), String>, JoinError>)>,
+    tasks: JoinSet<(String, Ending)>,
     /// The last reason for which each could not be started, so that it is logged once.
     unloadable: BTreeMap<String, String>,
     failures: Vec<String>,

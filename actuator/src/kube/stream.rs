@@ -247,9 +247,10 @@ pub(super) fn media_types(kind: Kind) -> &'static str {
     if kind == Kind::Pod { "application/vnd.kubernetes.protobuf,application/json" } else { JSON }
 }
 
-/// A Deployment keeps ten old ReplicaSets that want no pods, and that no plan has a use for.
+/// A Deployment keeps ten old ReplicaSets that want no pods, and that no plan has a use for. That of a
+/// Deployment which is scaled to zero is not one of them, since it would take a detached pod back.
 pub(super) fn is_retired(object: &Object) -> bool {
-    matches!(object, Object::ReplicaSet(set) if set.wanted == 0)
+    matches!(object, Object::ReplicaSet(set) if set.superseded)
 }
 
 pub(super) fn collection(kind: Kind, namespace: Option<&str>) -> String {

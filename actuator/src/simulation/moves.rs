@@ -97,6 +97,29 @@ fn nothing_is_evicted_before_the_scheduler_has_seen_the_taints_and_a_restart_lif
 }
 
 #[test]
+fn a_drain_goes_on_whenever_its_budget_is_freed_even_in_the_middle_of_a_successors_first_plan() {
+    let budget = |allowed: u32| {
+        let spec = json!({"selector": {"matchLabels": {"app": "web-abc"}}, "maxUnavailable": 1});
+        let status =
+            json!({"disruptionsAllowed": allowed, "expectedPods": 3, "currentHealthy": 2, "desiredHealthy": 2});
+        json!({"metadata": {"namespace": "shop", "name": "web"}, "spec": spec, "status": status})
+    };
+    for delay in (0..100).step_by(4) {
+        let mut world = World::with_policy(sparse(), &consolidating(""));
+        let first = world.start();
+        world.run_for(Duration::from_millis(450));
+        world.kill(first);
+        world.cluster.put(Kind::PodDisruptionBudget, budget(0));
+        world.run_for(seconds(1));
+        world.start();
+        world.run_for(Duration::from_millis(delay));
+        world.cluster.put(Kind::PodDisruptionBudget, budget(3));
+        world.run_for(seconds(60));
+        assert_eq!(world.cluster.pods_on("stays"), 6, "after {delay} ms");
+    }
+}
+
+#[test]
 fn a_node_whose_patch_is_refused_keeps_its_pods_and_the_others_are_emptied() {
     let mut world = World::with_policy(sparse(), &consolidating(""));
     let refusal = || ApiError::Refused(Box::new(Refusal { code: 422, ..Refusal::default() }));

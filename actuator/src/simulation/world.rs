@@ -222,7 +222,8 @@ impl World {
     fn catch_up(&mut self, id: usize) {
         let Some(process) = self.processes.get_mut(&id) else { return };
         let from = std::mem::replace(&mut process.seen, self.cluster.changes.len());
-        for (kind, object, is_deleted) in self.cluster.changes[from..].to_owned() {
+        let unseen = self.cluster.changes[from..].to_vec();
+        for (kind, object, is_deleted) in unseen {
             self.tell(
                 id,
                 Event::Watched(kind, if is_deleted { Update::Deleted(object) } else { Update::Put(vec![object]) }),

@@ -94,10 +94,12 @@ pub(crate) struct Cluster<'a> {
     pub(crate) doubtful: NodeSet,
     pub(crate) uncordoned: NodeSet,
     by_label: OnceCell<select::LabelIndex<'a>>,
-    /// By a term's `namespaceSelector` and `namespaces`.
-    selected_spaces: RefCell<HashMap<(&'a v1::LabelSelector, &'a [String]), Vec<NamespaceId>>>,
+    selected_spaces: RefCell<HashMap<NamespaceChoice<'a>, Vec<NamespaceId>>>,
     node_index: nodes::NodeIndex<'a>,
 }
+
+/// A term's `namespaceSelector` and `namespaces`.
+type NamespaceChoice<'a> = (&'a v1::LabelSelector, &'a [String]);
 
 impl<'a> Cluster<'a> {
     pub(crate) fn new(snapshot: &'a Snapshot) -> Result<Self, PlanError> {

@@ -56,15 +56,16 @@ impl<'a> Holders<'a> {
         }
     }
 
-    /// A pod holds nothing while others of its workload are `moving` or `evicted`: it may only wait for those.
-    pub(super) fn into_nodes(self, evicted: &[Evicted<'a>], moving: &[PodView<'a>]) -> Vec<HeldNode> {
+    /// A pod holds nothing if its workload is among those that are `moving`, or loses pods in this plan. It may only
+    /// be waiting for those moves.
+    pub(super) fn into_nodes(self, evicted: &[Evicted<'a>], moving: impl Iterator<Item = String>) -> Vec<HeldNode> {
         if self.0.is_empty() {
             return Vec::new();
         }
-        let going = evicted.iter().filter(|one| !one.eviction.dry_run).map(|one| &one.pod).chain(moving);
-        let going: HashSet<_> = going.map(|pod| pod.pod.workload()).collect();
+        let going = evicted.iter().filter(|one| !one.eviction.dry_run);
+        let going: HashSet<String> = going.map(|one| one.pod.workload().id()).chain(moving).collect();
         let held = self.0.into_iter().filter_map(|((_, strategy), mut pods)| {
-            pods.retain(|(pod, _)| !going.contains(&pod.pod.workload()));
+            pods.retain(|(pod, _)| !going.contains(&pod.workload().id()));
             pods.sort_by_key(|(pod, _)| pod.id);
             pods.dedup_by_key(|(pod, _)| pod.id);
             let listing = |(pod, obstacle): (PodView<'_>, _)| Kept {

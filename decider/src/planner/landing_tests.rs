@@ -172,7 +172,10 @@ LowNodeUtilization finds it over target: cpu 75% > 50%
 Pods that a strategy wants gone, with their share of its cpu:
     40%   4  apps/ReplicaSet/ledger  kept: its PodDisruptionBudget apps/ledger allows 0 disruptions
     30%   3  bare pods               kept: no owner
-     5%   1  apps/ReplicaSet/web     evicted by LowNodeUtilization";
+     5%   1  apps/ReplicaSet/web     evicted by LowNodeUtilization
+What would let them go:
+  Delete a pod that has no owner, or give it a controller.
+  Have the disruption budget allow one eviction, by another replica or a lower minAvailable.";
     assert_eq!(lines, expected);
 }
 

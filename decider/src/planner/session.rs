@@ -257,7 +257,7 @@ impl<'a> Session<'a> {
         let needed = self.policy.needs(self.context.detailed).kinds;
         let kept = self.keeps.into_plan(&evicted);
         self.taints.add_to(Plan {
-            held: self.holders.into_nodes(&self.evictions, self.simulation.departing()),
+            held: self.holders.into_nodes(&self.evictions, self.simulation.moving_workloads()),
             recheck_at: kept.recheck_at.map(Time::from).into_iter().chain(self.recheck_at).min().map(Into::into),
             evictions: self.evictions.into_iter().zip(orders).map(ordered).collect(),
             warnings: self.warnings,

@@ -62,6 +62,12 @@ impl<'a> Simulation<'a> {
         &self.past.departing
     }
 
+    /// The ids of the workloads that have such a pod, or wait for a replacement to be Ready.
+    pub(crate) fn moving_workloads(&self) -> impl Iterator<Item = String> {
+        let awaiting = self.past.open.values().map(|charge| charge.workload.clone());
+        awaiting.chain(self.past.departing.iter().map(|pod| pod.workload().id()))
+    }
+
     /// The earlier evictions whose replacement has no node yet.
     pub(crate) fn unlanded(&self) -> Vec<&'a Charge> {
         let unbound = self.cluster.pods.iter().filter(|pod| pod.node.is_empty());

@@ -10,6 +10,8 @@ use crate::v1::{Container, Controller};
 /// A quota's refusal lists every resource, and a webhook's may be of any length.
 const MAX_REASON_BYTES: usize = 200;
 const DEFAULT_BACKOFF_LIMIT: i32 = 6;
+/// How many pods its Deployment wanted when it last scaled a ReplicaSet.
+const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
 
 shapes! {
     // The fields of all four kinds.
@@ -92,7 +94,9 @@ pub(super) fn deployment(whole: Whole<'_>) -> Controller {
 }
 
 pub(super) fn replica_set(whole: Whole<'_>) -> Controller {
-    with_template(common(&whole), whole)
+    let (set, noted) = (common(&whole), whole.metadata.annotations.labels(|key| key == DESIRED_REPLICAS));
+    let superseded = set.wanted == 0 && noted.iter().any(|desired| desired.value != "0");
+    with_template(Controller { superseded, ..set }, whole)
 }
 
 pub(super) fn stateful_set(whole: Whole<'_>) -> Controller {

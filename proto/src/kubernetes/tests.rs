@@ -68,6 +68,15 @@ fn a_typed_list_names_its_items_kind_before_or_after_them() {
 }
 
 #[test]
+fn a_replica_set_is_superseded_by_a_rollout_and_not_by_a_scale_to_zero() {
+    for (replicas, desired, is_superseded) in [(0, "3", true), (0, "0", false), (1, "3", false)] {
+        let metadata = json!({"name": "web", "annotations": {"deployment.kubernetes.io/desired-replicas": desired}});
+        let set = json!({"kind": "ReplicaSet", "metadata": metadata, "spec": {"replicas": replicas}});
+        assert_eq!(read(&set.to_string()).unwrap().replica_sets[0].superseded, is_superseded);
+    }
+}
+
+#[test]
 fn a_dump_names_the_line_and_the_field_at_fault() {
     let text =
         format!("{:#}", json!({"items": [pod("well", json!({})), pod("odd", json!({"overhead": {"cpu": "lots"}}))]}));

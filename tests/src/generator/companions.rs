@@ -42,8 +42,9 @@ pub(super) fn owners(rng: &mut Rng, pod: &mut Value, app: &str, replicas: usize,
     let mut all = vec![owner(if is_stateful { "StatefulSet" } else { "Deployment" }, app.into(), replicas)];
     if !is_stateful {
         let old = (0..OLD_REPLICA_SETS).map(|revision| (format!("{app}-old{revision:07}"), 0));
-        for (name, replicas) in old.chain([(format!("{app}-{hash}"), replicas)]) {
-            let mut set = owner("ReplicaSet", name, replicas);
+        for (name, wanted) in old.chain([(format!("{app}-{hash}"), replicas)]) {
+            let mut set = owner("ReplicaSet", name, wanted);
+            set["metadata"]["annotations"] = json!({"deployment.kubernetes.io/desired-replicas": replicas.to_string()});
             set["metadata"]["ownerReferences"] = reference(&all[0]);
             all.push(set);
         }

@@ -1,3 +1,5 @@
+use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+
 use super::*;
 
 fn read(bytes: &[u8]) -> Result<String, String> {
@@ -106,5 +108,49 @@ fn no_change_to_a_pod_hides_behind_its_neighbour() {
         changed[at] ^= 1 << bit;
         assert_eq!(last_of(&[&first, &changed]), last_of(&[&changed]), "bit {bit} of byte {at}");
         assert_eq!(last_of(&[&changed, &first]), last_of(&[&first]), "bit {bit} of byte {at}");
+    }
+}
+
+fn event(kind: &str, object: &[u8]) -> Vec<u8> {
+    [text(1, kind), message(2, &[&message(1, &[MAGIC, &message(2, &[object])])])].concat()
+}
+
+/// The objects of a list that arrives in pieces of this size, or `None` if it is refused.
+fn objects_of(list: &[u8], piece: usize) -> Option<Vec<Option<Object>>> {
+    let (mut reader, mut decoder, mut objects) = (PodListReader::default(), Decoder::default(), Vec::new());
+    for bytes in list.chunks(piece) {
+        reader.feed(bytes, &mut decoder, |decoded| objects.push(decoded.object)).ok()?;
+    }
+    reader.finish().ok().map(|_| objects)
+}
+
+fn damaged(mut bytes: Vec<u8>, faults: &[(Index, u8)]) -> Vec<u8> {
+    for (at, byte) in faults {
+        *at.get_mut(&mut bytes) = *byte;
+    }
+    bytes
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_damaged_list_has_one_outcome_however_it_is_cut_up(faults in prop::collection::vec(any::<(Index, u8)>(), 0..4), piece in 1..900usize) {
+        let items = [message(1, &[&text(2, "7")]), message(2, &[&replica(1)]), message(2, &[&replica(2)])];
+        let list = damaged([MAGIC, &message(2, &[&items.concat()])].concat(), &faults);
+        let whole = objects_of(&list, list.len());
+        prop_assert!(!faults.is_empty() || whole.as_ref().is_some_and(|objects| objects.len() == 2));
+        prop_assert_eq!(objects_of(&list, piece), whole);
+    }
+
+    #[test]
+    fn a_watch_reads_a_damaged_pod_as_a_list_does(faults in prop::collection::vec(any::<(Index, u8)>(), 0..4)) {
+        let pod = damaged(replica(1), &faults);
+        match Decoder::default().decode_pod_event(&event("MODIFIED", &pod)) {
+            Ok(PodEvent::Changed { pod: decoded, .. }) => prop_assert_eq!(Some(decoded.object), last_of(&[&pod])),
+            _ => prop_assert!(!faults.is_empty()),
+        }
+        let frame = damaged(event("DELETED", &replica(1)), &faults);
+        prop_assert!(Decoder::default().decode_pod_event(&frame).is_ok() || !faults.is_empty());
     }
 }
