@@ -66,3 +66,10 @@ fn a_snapshot_plans_as_its_cluster_does_and_holds_no_secrets() {
     assert!(!saved.contains("hunter2"));
     assert_eq!(evicted(&read(POLICY), &[&saved]), EVICTED);
 }
+
+#[test]
+fn a_dump_that_aliases_one_long_string_again_and_again_is_refused() {
+    let (long, aliases) = ("x".repeat(200_000), vec!["*long"; 20_000].join(","));
+    let dump = format!("kind: Pod\nmetadata: {{name: &long {long}}}\nspec: {{args: [{aliases}]}}\n");
+    plan(&read(POLICY), &[&dump], &[]).fails(2, &["alias"]);
+}

@@ -3,6 +3,7 @@
 mod inputs;
 mod policies;
 mod reports;
+mod switching;
 
 use std::io::Write;
 

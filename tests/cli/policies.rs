@@ -13,7 +13,7 @@ fn every_policy_in_the_manual_and_the_examples_loads_without_a_warning() {
     let blocks = pages.iter().flat_map(|page| page.split("```yaml\n").skip(1));
     let blocks = blocks.map(|block| block.split("```").next().unwrap().to_owned());
     let mut policies = [blocks.collect(), files("deploy/examples"), vec![read("deploy/manifests.yaml")]].concat();
-    policies.retain(|text| text.contains("kind: DeschedulerPolicy"));
+    policies.retain(|text| text.contains("kind: DeschedulerPolicy") || text.contains("deschedulerPolicy:"));
     assert!(policies.len() >= 7);
     for policy in policies {
         let finished = reseat(&["validate", "--strict", "--policy", File::new(&policy).path()]);

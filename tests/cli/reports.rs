@@ -91,3 +91,26 @@ fn a_nodes_bar_starts_from_before_every_strategy() {
     let html = plan(&read(POLICY), &[&read(CLUSTER)], &["-o", "html"]).succeeds();
     assert!(html.contains("cpu 25% → 13%"), "{html}");
 }
+
+#[test]
+fn a_baseline_lists_the_settings_that_differ() {
+    let limited = format!("{}\nmaxNoOfPodsToEvictTotal: 100\n", read(POLICY));
+    let table = plan(&limited, &[&read(CLUSTER)], &["--baseline", &path(POLICY)]).succeeds();
+    assert!(table.lines().any(|line| line.contains("maxNoOfPodsToEvictTotal") && line.contains("100")), "{table}");
+}
+
+#[test]
+fn cycles_wait_for_timers_and_say_how_long_it_takes() {
+    let rest = |keys: &str| {
+        let policy = read(POLICY).replacen("\nreseat:\n", &format!("\nreseat:\n  {keys}\n"), 1);
+        let report: Value =
+            plan(&policy, &[&read(CLUSTER)], &["--cycles=20", "-o", "json"]).succeeds().parse().unwrap();
+        let cycles = &report["convergence"];
+        assert!(cycles["atRestFrom"].is_u64(), "{report:#}");
+        let evictions = cycles["evictions"].as_array().unwrap().iter().map(|count| count.as_u64().unwrap());
+        (evictions.sum::<u64>(), cycles["seconds"].as_u64().unwrap())
+    };
+    assert_eq!(rest(""), (4, 0));
+    let (evictions, seconds) = rest("rateLimits: [{scope: Cluster, max: 1, per: 1h}]");
+    assert!(evictions == 4 && (3 * 3600..4 * 3600).contains(&seconds), "{evictions} in {seconds} s");
+}

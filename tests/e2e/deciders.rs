@@ -217,3 +217,17 @@ fn a_deadline_stops_the_work() {
         runtime.block_on(client.validate_policy(v1::ValidatePolicyRequest::default())).is_ok()
     });
 }
+
+#[test]
+fn json_that_would_fill_the_memory_is_refused_before_it_is_decoded() {
+    let (decider, runtime) = (Replica::start(&["--max-memory=64"]), runtime());
+    let client = DeciderClient::new(runtime.block_on(connect(&decider.address)));
+    let plan = |json: String| runtime.block_on(client.clone().plan(request("", Cluster::KubernetesJson(json.into()))));
+    let with_containers = |count: usize| {
+        let containers = vec!["{}"; count].join(",");
+        format!(r#"{{"kind": "Pod", "metadata": {{"name": "a"}}, "spec": {{"containers": [{containers}]}}}}"#)
+    };
+    let refusal = plan(with_containers(1_000_000)).unwrap_err();
+    assert!(refusal.code() == Code::ResourceExhausted && refusal.message().contains("--max-memory"), "{refusal}");
+    plan(with_containers(10)).unwrap();
+}

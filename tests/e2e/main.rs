@@ -1,8 +1,10 @@
 //! reseat's binaries on a real control plane. Each test starts its own.
 
+mod answers;
 mod api;
 mod background;
 mod basics;
+mod chart;
 mod clusters;
 mod connections;
 mod deciders;

@@ -1,5 +1,7 @@
 //! One trace across both processes, as an OTLP collector receives it.
 
+use std::io::{BufRead, BufReader};
+
 use opentelemetry_proto::tonic::{
     collector::trace::v1::{
         ExportTraceServiceRequest, ExportTraceServiceResponse,
@@ -123,4 +125,22 @@ fn a_collector_that_never_answers_stops_nothing() {
         .finish()
         .succeeds();
     assert_eq!(plane.admin.pods_on("old"), NONE);
+}
+
+#[test]
+fn traces_go_over_http_when_the_variable_says_so_and_a_failed_export_is_logged() {
+    let plane = retiring_plane();
+    let collector = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let flags = ["--kubeconfig", &plane.kubeconfig, "--policy-config-file", &plane.file(&untainting(""))];
+    let mut command = std::process::Command::new(reseat_tests::binary("reseat-actuator"));
+    command.args(flags).args([HOURLY, "--secure-port=0"]).env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf");
+    command.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", collector.local_addr().unwrap()));
+    let actuator = Process::spawn(command.env("OTEL_BSP_SCHEDULE_DELAY", "100"));
+
+    collector.set_nonblocking(true).unwrap();
+    let (connection, _) = wait_for("an export", || collector.accept().ok());
+    let request_line = BufReader::new(connection).lines().next().unwrap().unwrap();
+    assert_eq!(request_line, "POST /v1/traces HTTP/1.1");
+    drop(collector);
+    actuator.wait_for_log("cannot export traces");
 }

@@ -1,4 +1,4 @@
-//! What `deploy/demo` runs: a lopsided cluster on a real control plane, before and after.
+//! What `deploy/demo` runs: a lopsided cluster on a real control plane is evened out, and then consolidated.
 
 use std::{collections::BTreeMap, process::ExitCode};
 
@@ -16,58 +16,83 @@ fn main() -> ExitCode {
 }
 
 fn run() {
-    let policy = std::env::args().nth(1).expect("the policy file");
     heading("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler on 127.0.0.1");
     let mut plane = Plane::start();
-    let pods = populate(&mut plane);
-    heading("Before");
+    populate(&mut plane);
+    heading("1. Even out a lopsided cluster");
     show(&plane);
+    rebalance(&plane);
+    heading("2. Save nodes, with a budget that now lets ledger move one pod at a time");
+    consolidate(&plane);
+    heading("Stopping everything");
+}
 
+fn rebalance(plane: &Plane) {
+    let (policy, pods) = ("deploy/examples/policy.yaml", plane.admin.pods().len());
     heading(&format!("$ reseat plan --policy {policy}"));
-    print!(
-        "{}",
-        Process::ours("reseat", &["plan", "--policy", &policy, "--kubeconfig", &plane.kubeconfig]).finish().succeeds()
-    );
+    print_plan(plane, policy, &[]);
 
     let decider = Process::ours("reseat-decider", &["--listen", "127.0.0.1:0"]);
     let address = decider.address("");
     heading(&format!("$ reseat-actuator --policy-config-file {policy} --decider {address}"));
-    let flags = [
-        "--policy-config-file",
-        &policy,
-        "--decider",
-        &address,
-        "--kubeconfig",
-        &plane.kubeconfig,
-        "--secure-port=0",
-        "--logging-format=json",
-    ];
-    let run = Process::ours("reseat-actuator", &flags).finish();
-    for line in run
-        .log
-        .lines()
-        .filter_map(|line| line.parse::<serde_json::Value>().ok())
-        .filter(|line| line["message"] == "evicted pod")
-    {
+    let run = start_actuator(plane, policy, &["--decider", &address]).finish();
+    print_evictions(&run.log);
+    run.succeeds();
+    show_when_calm(plane, pods);
+}
+
+fn consolidate(plane: &Plane) {
+    let budget = "/apis/policy/v1/namespaces/shop/poddisruptionbudgets/ledger";
+    plane.admin.patch(budget, json!({"spec": {"maxUnavailable": 1}}));
+    wait_until("the budget's status", || plane.admin.get(budget).unwrap()["status"]["disruptionsAllowed"] == 1);
+    let (example, pods) = ("deploy/examples/save-nodes.yaml", plane.admin.pods().len());
+    let patient = std::fs::read_to_string(example).unwrap();
+    let policy = plane.file(&patient.replace("underusedForSeconds: 600", "underusedForSeconds: 0"));
+    heading(&format!("$ reseat plan --policy {example} --cycles 10    # less its wait of ten minutes"));
+    print_plan(plane, &policy, &["--cycles=10"]);
+
+    heading(&format!("$ reseat-actuator --policy-config-file {example} --descheduling-interval 1h"));
+    let actuator = start_actuator(plane, &policy, &["--descheduling-interval=1h"]);
+    wait_until("the drains", || {
+        let avoided = actuator.count(r#""avoiding node""#);
+        avoided > 0 && actuator.count(r#""emptied node""#) == avoided
+    });
+    print_evictions(&actuator.terminate().log);
+    show_when_calm(plane, pods);
+}
+
+fn print_plan(plane: &Plane, policy: &str, flags: &[&str]) {
+    let args = [&["plan", "--policy", policy, "--kubeconfig", &plane.kubeconfig], flags].concat();
+    print!("{}", Process::ours("reseat", &args).finish().succeeds());
+}
+
+fn start_actuator(plane: &Plane, policy: &str, flags: &[&str]) -> Process {
+    let common =
+        ["--policy-config-file", policy, "--kubeconfig", &plane.kubeconfig, "--secure-port=0", "--logging-format=json"];
+    Process::ours("reseat-actuator", &[&common, flags].concat())
+}
+
+fn print_evictions(log: &str) {
+    let lines = log.lines().filter_map(|line| line.parse::<serde_json::Value>().ok());
+    for line in lines.filter(|line| line["message"] == "evicted pod") {
         let [namespace, pod, node, reason] =
             ["namespace", "pod", "node", "reason"].map(|key| line[key].as_str().unwrap_or_default());
         println!("evicted {namespace}/{pod} from {node}: {reason}");
     }
-    run.succeeds();
+}
 
+fn show_when_calm(plane: &Plane, pods: usize) {
     wait_until("the replacements", || plane.admin.pods().len() == pods);
     plane.wait_until_calm();
-    heading("After");
-    show(&plane);
-    heading("Stopping everything");
+    println!();
+    show(plane);
 }
 
 fn heading(text: &str) {
     println!("\n{text}");
 }
 
-/// Returns how many pods there are.
-fn populate(plane: &mut Plane) -> usize {
+fn populate(plane: &mut Plane) {
     for name in NODES {
         plane.admin.create(merged(node(name, CORES), if name == "old" { retiring() } else { json!({}) }));
     }
@@ -78,7 +103,6 @@ fn populate(plane: &mut Plane) -> usize {
     plane.start_controllers();
     let budgets = || plane.admin.items("/apis/policy/v1/poddisruptionbudgets");
     wait_until("the budget's status", || budgets()[0]["status"]["currentHealthy"] == 3);
-    plane.admin.pods().len()
 }
 
 fn show(plane: &Plane) {

@@ -1,0 +1,214 @@
+//! What the chart makes of each of upstream's values, and the manual's Helm commands as they are written.
+
+use std::{fs, path::Path, process::Command};
+
+use reseat_tests::binary;
+use tempfile::TempDir;
+
+use crate::support::*;
+
+/// The chart's output for some values.
+struct Rendered {
+    text: String,
+    objects: Vec<Value>,
+}
+
+impl Rendered {
+    fn with(values: Value) -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("values.json"), values.to_string()).unwrap();
+        let mut helm = Command::new("helm");
+        helm.env("KUBECONFIG", "/nonexistent").args(["template", "reseat"]).arg(repository("deploy/chart"));
+        let text = Process::spawn(helm.arg("-f").arg(folder.path().join("values.json"))).finish().succeeds();
+        Self { objects: serde_saphyr::from_multiple(&text).unwrap(), text }
+    }
+
+    /// What a path such as `Deployment/spec/replicas` leads to in the first object of that kind, or else null.
+    fn at(&self, path: &str) -> Value {
+        let (kind, pointer) = path.split_at(path.find('/').unwrap_or(path.len()));
+        let object = self.objects.iter().find(|object| object["kind"] == kind);
+        object.and_then(|object| object.pointer(pointer)).cloned().unwrap_or_default()
+    }
+
+    fn policy(&self) -> Value {
+        serde_saphyr::from_str(self.at("ConfigMap/data/policy.yaml").as_str().unwrap()).unwrap()
+    }
+}
+
+#[test]
+fn each_of_upstreams_values_reaches_a_deployment() {
+    let marked = json!({"team": "platform"});
+    let rendered = Rendered::with(json!({
+        "nameOverride": "descheduler", "deploymentAnnotations": marked, "cmdOptions": {"secure-port": 9000},
+        "initContainers": [{"name": "wait", "image": "busybox"}], "automountServiceAccountToken": false,
+        "extraServiceAccountVolumes": [{"name": "token", "emptyDir": {}}],
+        "extraServiceAccountVolumeMounts": [{"name": "token", "mountPath": "/token"}],
+        "podDisruptionBudget": {"enabled": true, "minAvailable": 0, "maxUnavailable": 1, "annotations": marked},
+        "serviceMonitor": {"enabled": true, "apiVersion": "azmonitoring.coreos.com/v1",
+            "relabelings": [{"targetLabel": "release", "replacement": "{{ .Release.Name }}"}]},
+    }));
+    for (path, expected) in [
+        ("Deployment/metadata/annotations", marked.clone()),
+        ("Deployment/spec/template/spec/initContainers/0/name", json!("wait")),
+        ("Deployment/spec/template/spec/volumes/1/name", json!("token")),
+        ("Deployment/spec/template/spec/containers/0/volumeMounts/1/mountPath", json!("/token")),
+        ("Deployment/spec/template/spec/containers/0/name", json!("descheduler")),
+        ("Deployment/spec/template/spec/containers/0/readinessProbe/httpGet/port", json!(9000)),
+        ("Service/spec/ports/0/targetPort", json!(9000)),
+        ("PodDisruptionBudget/metadata/annotations", marked.clone()),
+        ("PodDisruptionBudget/spec/minAvailable", Value::Null),
+        ("ServiceMonitor/apiVersion", json!("azmonitoring.coreos.com/v1")),
+        ("ServiceMonitor/spec/endpoints/0/relabelings/0/replacement", json!("reseat")),
+    ] {
+        assert_eq!(rendered.at(path), expected, "{path}");
+    }
+    assert!(!rendered.text.contains("WARNING"), "{}", rendered.text);
+}
+
+#[test]
+fn a_schedule_makes_a_cron_job_and_each_value_without_effect_is_named() {
+    let rendered = Rendered::with(json!({
+        "schedule": "0 * * * *", "cronJobAnnotations": {"a": "1"}, "cronJobLabels": {"b": "2"},
+        "jobAnnotations": {"c": "3"}, "jobLabels": {"d": "4"}, "startingDeadlineSeconds": 0, "activeDeadlineSeconds": 0,
+        "serviceMonitor": {"enabled": true}, "replicaCount": 2,
+        "image": {"repository": "registry.k8s.io/descheduler/descheduler"},
+    }));
+    for (path, expected) in [
+        ("CronJob/spec/schedule", json!("0 * * * *")),
+        ("CronJob/metadata/annotations/a", json!("1")),
+        ("CronJob/metadata/labels/b", json!("2")),
+        ("CronJob/spec/jobTemplate/metadata", json!({"annotations": {"c": "3"}, "labels": {"d": "4"}})),
+        ("CronJob/spec/startingDeadlineSeconds", Value::Null),
+        ("CronJob/spec/jobTemplate/spec/activeDeadlineSeconds", Value::Null),
+        ("ServiceMonitor", Value::Null),
+    ] {
+        assert_eq!(rendered.at(path), expected, "{path}");
+    }
+    for warning in ["serviceMonitor has no effect", "replicaCount has no effect", "image.repository is the image of"] {
+        assert!(rendered.text.contains(warning), "{warning}");
+    }
+}
+
+#[test]
+fn a_null_policy_leaves_the_config_map_to_its_owner() {
+    let rendered = Rendered::with(json!({"deschedulerPolicy": null}));
+    assert_eq!(rendered.at("ConfigMap"), Value::Null);
+    assert_eq!(rendered.at("Deployment/spec/template/spec/volumes/0/configMap/name"), "reseat");
+}
+
+#[test]
+fn one_value_lays_the_safeguards_under_any_policy_and_the_command_reads_it_alike() {
+    let policy: Value = serde_saphyr::from_str(&untainting("")).unwrap();
+    assert!(Rendered::with(json!({"deschedulerPolicy": policy})).text.contains("safeguards.enabled=true"));
+
+    let own = merged(policy, json!({"reseat": {"settle": "1m"}}));
+    let values = json!({"deschedulerPolicy": own, "safeguards": {"enabled": true}, "replaceFirst": {"enabled": true}});
+    let rendered = Rendered::with(values.clone());
+    let keys = &rendered.policy()["reseat"];
+    assert!(keys["settle"] == "1m" && keys["keepLastReadyReplica"] == true && keys["replaceFirst"]["when"] == "Needed");
+
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("values"), values.to_string()).unwrap();
+    fs::write(folder.path().join("rendered"), &rendered.text).unwrap();
+    let mut plan = Command::new(binary("reseat"));
+    plan.current_dir(&folder).args(["plan", "--policy=values", "--baseline=rendered", "-o", "json", "-f"]);
+    let plan: Value =
+        Process::spawn(plan.arg(repository("deploy/examples/cluster.yaml"))).finish().succeeds().parse().unwrap();
+    assert_eq!(plan["baseline"]["settings"], json!([]), "{plan:#}");
+}
+
+#[test]
+fn the_copies_of_the_values_agree_with_them() {
+    let read = |file| fs::read_to_string(repository("deploy/chart").join(file)).unwrap();
+    let [values, own] =
+        ["values.yaml", "files/own-values.yaml"].map(|file| serde_saphyr::from_str::<Value>(&read(file)).unwrap());
+    for (name, default) in own.as_object().unwrap() {
+        assert_eq!(&values[name], default, "{name}");
+    }
+    let known = read("files/known-values.txt");
+    for name in values.as_object().unwrap().keys() {
+        assert!(known.lines().any(|line| line == name), "{name}");
+    }
+}
+
+/// Stands for upstream's chart. It has that chart's name, selector and kind of values, and none of reseat's values.
+fn write_old_chart(folder: &Path) {
+    let policy: Value = serde_saphyr::from_str(&untainting("")).unwrap();
+    let values = json!({
+        "kind": "Deployment", "replicas": 1, "deschedulingInterval": "5m", "schedule": "*/2 * * * *",
+        "image": {"repository": "registry.k8s.io/descheduler/descheduler", "tag": "", "pullPolicy": "IfNotPresent"},
+        "command": ["/bin/descheduler"], "rbac": {"create": true}, "serviceAccount": {"create": true},
+        "service": {"enabled": false}, "serviceMonitor": {"enabled": false},
+        "deschedulerPolicyAPIVersion": "descheduler/v1alpha2", "deschedulerPolicy": policy,
+    });
+    let labels = json!({"app.kubernetes.io/name": "descheduler", "app.kubernetes.io/instance": "descheduler"});
+    let pod = json!({"containers": [{"name": "descheduler", "image": "registry.k8s.io/descheduler/descheduler"}]});
+    let deployment = json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "descheduler"},
+        "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}},
+    });
+    fs::create_dir_all(folder.join("templates")).unwrap();
+    fs::write(folder.join("Chart.yaml"), "{apiVersion: v2, name: descheduler, version: 0.34.0}").unwrap();
+    fs::write(folder.join("values.yaml"), values.to_string()).unwrap();
+    fs::write(folder.join("templates/deployment.yaml"), serde_saphyr::to_string(&deployment).unwrap()).unwrap();
+}
+
+/// A shell in a folder that has the chart where a checkout has it.
+struct Reader<'a> {
+    plane: &'a Plane,
+    folder: TempDir,
+}
+
+impl Reader<'_> {
+    #[track_caller]
+    fn run(&self, line: &str) {
+        let mut shell = Command::new("bash");
+        shell.current_dir(&self.folder).env("KUBECONFIG", &self.plane.kubeconfig);
+        let finished = Process::spawn(shell.args(["-c", &line.replace("REGISTRY", "registry.example")])).finish();
+        assert_eq!(finished.code, Some(0), "{line}\n{}", finished.log);
+    }
+
+    /// Runs the Helm commands of a page, and returns how many. `values.yaml` is the last block of values above each.
+    fn follow(&self, page: &str) -> usize {
+        let mut count = 0;
+        for block in page.split("```").skip(1).step_by(2) {
+            if let Some(values) = block.strip_prefix("yaml\n").filter(|text| text.starts_with("# values.yaml")) {
+                fs::write(self.folder.path().join("values.yaml"), values).unwrap();
+                self.run("helm template reseat deploy/chart -f values.yaml");
+            }
+            for line in block.replace("\\\n", "").lines().filter(|line| line.trim().starts_with("helm ")) {
+                self.run(line);
+                count += 1;
+                for deployment in self.plane.admin.items("/apis/apps/v1/namespaces/kube-system/deployments") {
+                    let containers = deployment["spec"]["template"]["spec"]["containers"].as_array().unwrap();
+                    let is_ours = containers[0]["image"].as_str().unwrap().starts_with("registry.example/reseat:");
+                    let is_untouched = containers[0]["args"].is_null();
+                    assert!(containers.len() == 1 && (is_ours || is_untouched), "{line}\n{deployment:#}");
+                }
+            }
+        }
+        count
+    }
+}
+
+#[test]
+fn every_helm_command_of_the_manual_works_as_written() {
+    let plane = Plane::without_kubelet();
+    let reader = Reader { plane: &plane, folder: TempDir::new().unwrap() };
+    std::os::unix::fs::symlink(repository("deploy"), reader.folder.path().join("deploy")).unwrap();
+    write_old_chart(&reader.folder.path().join("old"));
+
+    let docs = fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = docs.chain([repository("README.md")]).filter_map(|path| fs::read_to_string(path).ok());
+    let mut count = 0;
+    for page in pages.filter(|page| page.contains("helm ") || page.contains("# values.yaml")) {
+        if page.contains("helm upgrade descheduler") {
+            reader.run("helm install descheduler ./old -n kube-system");
+        } else if !page.contains("helm install reseat") {
+            reader.run("helm install reseat deploy/chart -n kube-system --set image.repository=REGISTRY/reseat");
+        }
+        count += reader.follow(&page);
+        reader.run("helm uninstall reseat descheduler -n kube-system --no-hooks --ignore-not-found");
+    }
+    assert!(count >= 8, "{count}");
+}
