@@ -45,7 +45,8 @@ impl Family<'_> {
     /// What to record as a pod is detached, so that its replacement can be told from its siblings.
     pub(crate) fn mark(&self, pod: &Pod) -> DetachedMark {
         let mut mark = DetachedMark::default();
-        mark.ready = self.ready().count();
+        let is_lasting = |sibling: &Pod| !sibling.is_terminal() && !sibling.state.terminating && !sibling.is_detached();
+        mark.siblings = self.siblings.iter().filter(|sibling| is_lasting(sibling)).count();
         mark.newest =
             self.siblings.iter().filter_map(|sibling| sibling.created).chain(pod.created).max().unwrap_or_default();
         mark
@@ -80,11 +81,12 @@ impl Family<'_> {
         let has_enough =
             |pods: &[&Arc<Pod>]| self.deployment.is_some_and(|deployment| pods.len() as i32 >= deployment.wanted);
         let is_new = |pod: &&Arc<Pod>| pod.created.is_some_and(|created| created > mark.newest);
-        let has_replacement = |pods: &[&Arc<Pod>]| pods.len() > mark.ready || pods.iter().any(is_new);
+        let has_replacement = |pods: &[&Arc<Pod>]| pods.len() > mark.siblings || pods.iter().any(is_new);
         let can_take_back = self.can_take_back();
-        if has_enough(&proven) || can_take_back && has_replacement(&proven) {
-            let newest = proven.iter().max_by_key(|pod| pod.created).filter(|_| has_replacement(&proven));
-            Progress::Replaced(newest.map(|&pod| pod.clone()))
+        if has_replacement(&proven) && (can_take_back || has_enough(&proven)) {
+            Progress::Replaced(proven.iter().max_by_key(|pod| pod.created).map(|&pod| pod.clone()))
+        } else if has_enough(&proven) {
+            Progress::Replaced(None)
         } else if !can_take_back || has_enough(&ready) || has_replacement(&ready) {
             Progress::Committed
         } else if let Some(set) = self.replica_set.filter(|set| !set.blocked.is_empty()) {

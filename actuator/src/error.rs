@@ -63,6 +63,11 @@ impl ApiError {
         matches!(self, Self::Refused(refusal) if refusal.code == 401 || refusal.code == 403 && refusal.message.contains(" cannot "))
     }
 
+    /// Whether the same request may well succeed in a moment.
+    pub(crate) fn may_pass(&self) -> bool {
+        matches!(self.code(), None | Some(408 | 409 | 429 | 500..))
+    }
+
     /// Whether trying again is useless until someone changes the credentials or the RBAC.
     pub fn is_denial(&self) -> bool {
         matches!(self.code(), Some(401 | 403))

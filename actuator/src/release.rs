@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use reseat_proto::{
     Pod, Snapshot,
-    marks::{AVOIDED, DetachedMark},
+    marks::AVOIDED,
     v1::{Controller, Kind, Motive},
 };
 
@@ -43,37 +43,30 @@ pub async fn release(
             },
         });
     }
-    for pod in snapshot.pods.iter().filter(|pod| !pod.state.terminating) {
-        if let Some(mark) = pod.detached_mark() {
-            let result = end_move(api, &snapshot, pod, mark, dry_run).await;
-            results.push(
-                result
-                    .map(|done| format!("{} {done}", pod.to_ref()))
-                    .map_err(|why| format!("{} stays detached: {why}", pod.to_ref())),
-            );
-        }
+    for pod in snapshot.pods.iter().filter(|pod| pod.is_detached() && !pod.state.terminating) {
+        results.push(match end_move(api, &snapshot, pod, dry_run).await {
+            Ok(done) => Ok(format!("{} {done}", pod.to_ref())),
+            Err(why) => Err(format!("{} stays detached: {why}", pod.to_ref())),
+        });
     }
     Ok(results)
 }
 
 /// To restore the label beside a Ready replacement would let the ReplicaSet delete a pod of its own choice,
 /// past every budget. So such a move is finished, and not undone.
-async fn end_move(
-    api: &Api,
-    snapshot: &Snapshot,
-    pod: &Arc<Pod>,
-    mark: DetachedMark,
-    dry_run: bool,
-) -> Result<&'static str, String> {
+async fn end_move(api: &Api, snapshot: &Snapshot, pod: &Pod, dry_run: bool) -> Result<&'static str, String> {
     fn find<'s>(controllers: &'s [Arc<Controller>], pod: &Pod, name: &str) -> Option<&'s Controller> {
         controllers.iter().find(|one| one.namespace == *pod.namespace && one.name == name).map(|one| &**one)
     }
+    // Its replacement may have become Ready since the snapshot was taken.
+    let listed = api.list_whole(Kind::Pod, Some(&pod.namespace), "", |_| {}).await;
+    let pods = listed.map_err(|error| error.to_string())?.0.pods;
+    let current = pods.iter().find(|other| other.uid == pod.uid && !other.state.terminating);
+    let Some((pod, mark)) = current.and_then(|pod| Some((pod, pod.detached_mark()?))) else {
+        return Ok("is no longer detached");
+    };
     let family = Family {
-        siblings: snapshot
-            .pods
-            .iter()
-            .filter(|other| other.uid != pod.uid && other.workload() == pod.workload())
-            .collect(),
+        siblings: pods.iter().filter(|other| other.uid != pod.uid && other.workload() == pod.workload()).collect(),
         deployment: find(&snapshot.deployments, pod, pod.workload().name()),
         replica_set: find(&snapshot.replica_sets, pod, &replica_set_name(pod, &mark)),
         are_owners_known: snapshot.withheld_kinds.is_empty(),

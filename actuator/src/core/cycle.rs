@@ -37,7 +37,7 @@ pub(super) enum Round {
 
 #[derive(Debug)]
 pub(super) struct Cycle {
-    started: Now,
+    pub(super) started: Now,
     is_interval: bool,
     refused_rounds: u32,
     voided_rounds: u32,

@@ -172,7 +172,7 @@ pub(crate) enum SteeringNews {
     /// The node's taint could not be changed.
     Refused {
         node: String,
-        error: ApiError,
+        error: String,
         is_needed: bool,
     },
 }

@@ -58,6 +58,8 @@ struct Detached {
     failures: u32,
     /// Why the pod's own eviction is given up, if it is.
     refusal: Option<String>,
+    /// A second one would be evicted for nothing, since the move could not be undone after the first.
+    has_evicted_replacement: bool,
     is_stuck: bool,
 }
 
@@ -116,7 +118,7 @@ impl Core {
     /// Takes in a change to a pod.
     pub(super) fn see_detached(&mut self, before: Option<&Pod>, after: Option<&Arc<Pod>>) {
         let mark = after.filter(|pod| !pod.state.terminating).and_then(|pod| pod.detached_mark());
-        let known = before.filter(|_| !self.replacing.is_empty()).and_then(|pod| self.replacing.0.remove(&*pod.uid));
+        let known = before.and_then(|pod| self.replacing.0.remove(&*pod.uid));
         match (after, mark, known) {
             (Some(pod), Some(mark), Some(known)) if known.pod.uid == pod.uid => {
                 self.replacing.0.insert((*pod.uid).into(), Detached { pod: pod.clone(), mark, ..known });
@@ -125,7 +127,15 @@ impl Core {
                 let step = Step::Waiting(self.now.steady);
                 self.replacing.0.insert(
                     (*pod.uid).into(),
-                    Detached { pod: pod.clone(), mark, step, failures: 0, refusal: None, is_stuck: false },
+                    Detached {
+                        pod: pod.clone(),
+                        mark,
+                        step,
+                        failures: 0,
+                        refusal: None,
+                        has_evicted_replacement: false,
+                        is_stuck: false,
+                    },
                 );
                 self.watch_owners();
             }
@@ -187,16 +197,20 @@ impl Core {
             Vec::from_iter(self.replacing.0.iter().filter(|(_, detached)| is_due(detached)).map(|(uid, _)| uid.clone()))
         {
             let Some(step) = self.next_step(&self.replacing.0[&uid]) else { continue };
-            self.take_step(&uid, step);
+            if matches!(step, Step::Restoring(_)) || self.storage.look_for_pause(self.now.steady) {
+                self.take_step(&uid, step);
+            }
         }
     }
 
     fn next_step(&self, detached: &Detached) -> Option<Step> {
         let (progress, can_take_back) = self.progress_of(detached);
         let eviction_of = |pod: &Arc<Pod>, motive: Motive| {
-            let id = self.ledger.id_of_pod(&detached.pod.uid).filter(|_| self.may_disrupt() && self.may_finish())?;
+            if !self.may_disrupt() || !self.may_finish() {
+                return None;
+            }
             Some(Arc::new(Request {
-                id,
+                id: self.ledger.id_of_pod(&detached.pod.uid)?,
                 pod: pod.clone(),
                 motive,
                 origin: Origin::Cycle,
@@ -204,11 +218,10 @@ impl Core {
                 landing: None,
             }))
         };
-        let refusal = detached
-            .refusal
-            .as_ref()
-            .filter(|_| can_take_back)
-            .map(|refusal| format!("its eviction was refused: {refusal}"));
+        let refusal = match &detached.refusal {
+            Some(refusal) if can_take_back => Some(format!("its eviction was refused: {refusal}")),
+            _ => None,
+        };
         match (progress, refusal) {
             (Progress::Blocked(why), _) | (Progress::Starting, Some(why)) => Some(Step::Restoring(why)),
             (Progress::Starting, None) if self.pause.reason().is_some() => {
@@ -219,7 +232,9 @@ impl Core {
             }
             // The Deployment has been scaled down, so the ReplicaSet will delete a pod as it would have anyway.
             (Progress::Replaced(None), Some(why)) => Some(Step::Restoring(why)),
-            (Progress::Replaced(Some(replacement)), Some(_)) if detached.pod.is_available() => {
+            (Progress::Replaced(Some(replacement)), Some(_))
+                if detached.pod.is_available() && !detached.has_evicted_replacement =>
+            {
                 let message = format!("it was to replace {}, whose eviction is refused", detached.pod.name);
                 eviction_of(&replacement, Motive { message, ..detached.motive() }).map(Step::EvictingReplacement)
             }
@@ -274,6 +289,7 @@ impl Core {
         }
         match answer {
             Answer::Evicted | Answer::AlreadyGone => {
+                detached.has_evicted_replacement |= is_of_replacement;
                 // Once the replacement is seen to go, the pod must be back before the next one is Ready.
                 let rest = if is_of_replacement { super::CHORE_PERIOD } else { WATCH_LAG };
                 (detached.step, detached.failures) = (Step::Waiting(self.now.steady + rest), 0);
@@ -287,8 +303,9 @@ impl Core {
                 let is_needed_by_nobody = self.progress_of(&detached).0 == Progress::Replaced(None);
                 let is_for_good =
                     detached.failures >= FOR_GOOD && (by != Refusal::Budget || is_overdue || is_needed_by_nobody);
-                let has_way_back =
-                    self.progress_of(&detached).1 && (detached.pod.is_available() || is_needed_by_nobody);
+                let has_way_back = self.progress_of(&detached).1
+                    && !detached.has_evicted_replacement
+                    && (detached.pod.is_available() || is_needed_by_nobody);
                 if is_for_good && !is_of_replacement && has_way_back && !detached.is_stuck {
                     (detached.step, detached.failures, detached.refusal) =
                         (Step::Waiting(self.now.steady), 0, Some(message));

@@ -13,7 +13,7 @@ use super::Now;
 /// Triggers this close together make one plan.
 pub(super) const COALESCE: Duration = Duration::from_millis(100);
 /// Pods that settle one after another are taken together, with plans at least this far apart.
-const RECHECK_SPACING: Duration = Duration::from_secs(6);
+pub(super) const RECHECK_SPACING: Duration = Duration::from_secs(6);
 /// A recheck further off than this is looked at again then, which also bounds clock arithmetic.
 const FURTHEST: Duration = Duration::from_secs(86_400);
 

@@ -15,7 +15,12 @@ use reseat_proto::{
     v1::{Abilities, Avoided, Kind, Node, Plan, PodRef, TaintPurpose},
 };
 
-use super::{Core, Effect, Report, Skip, SteeringNews, cycle::Round, queue::Job, schedule::COALESCE};
+use super::{
+    Core, Effect, Report, Skip, SteeringNews,
+    cycle::Round,
+    queue::Job,
+    schedule::{COALESCE, RECHECK_SPACING},
+};
 use crate::error::ApiError;
 
 /// How long the scheduler is given to see a change that this process's own watch has shown.
@@ -23,6 +28,9 @@ const SCHEDULER_LAG: Duration = Duration::from_millis(500);
 /// How long a patch is given to show in the watch, before it is made again.
 const WATCH_LAG: Duration = Duration::from_secs(5);
 const RETRY_REFUSED: Duration = Duration::from_secs(15);
+const RETRY_FAILED: Duration = Duration::from_secs(2);
+/// A change that has not held after this many patches counts as refused.
+const MAX_TRIES: u32 = 4;
 const MAX_PATCHES_OUT: usize = 8;
 /// How long a one-shot run waits for replacements to get nodes, before it lifts its `relieve` taints.
 const ONE_SHOT_PATIENCE: Duration = Duration::from_secs(60);
@@ -43,6 +51,20 @@ struct Refusals {
     /// Set if the permission is missing, or if the nodes of a second plan were refused too.
     is_general: bool,
     has_been_planned_around: bool,
+    /// By node: the change that was last asked for, and how often.
+    tries: BTreeMap<String, (Option<TaintPurpose>, u32)>,
+}
+
+impl Refusals {
+    /// Counts a patch. Returns how many in a row have asked for the same.
+    fn count_try(&mut self, node: &str, wanted: Option<TaintPurpose>) -> u32 {
+        let tries = match self.tries.get(node) {
+            Some(&(earlier, tries)) if earlier == wanted => tries + 1,
+            _ => 1,
+        };
+        self.tries.insert(node.into(), (wanted, tries));
+        tries
+    }
 }
 
 #[derive(Debug, Default)]
@@ -157,7 +179,7 @@ impl Core {
             return;
         }
         steering.last_change = Some(self.now.steady);
-        if let Some(Patch::Rests(_)) = steering.patches.get(name) {
+        if matches!(steering.patches.get(name), Some(Patch::Rests(_))) && !steering.is_refused(name) {
             steering.patches.remove(name);
         }
         if steering.differing.contains_key(name)
@@ -211,6 +233,16 @@ impl Core {
         }
     }
 
+    /// A drain does not wait for the next interval to ask again for a pod that was refused.
+    fn go_on_after_back_offs(&mut self) {
+        if let Some(cycle) = &self.cycle
+            && self.steering.has_work()
+            && let Some(end) = self.ledger.back_offs.next_end(cycle.started.wall)
+        {
+            self.schedule.trigger(self.now.steady, end.since(self.now.wall).max(RECHECK_SPACING));
+        }
+    }
+
     /// Returns whether the plan's steered evictions may be queued.
     pub(super) fn take_up_taints(&mut self, plan: &mut Plan) -> bool {
         if self.settings.dry_run {
@@ -236,6 +268,10 @@ impl Core {
         };
         let mut wanted: BTreeMap<_, _> =
             plan.avoided.drain(..).filter(is_tenable).map(|avoided| (avoided.node.clone(), avoided)).collect();
+        // The refusal may have come while the plan was being made.
+        let rests_on_a_refused_taint = wanted.iter().any(|(node, avoided)| {
+            self.steering.is_refused(node) && self.steering.marked.get(node) != Some(&Some(avoided.purpose()))
+        });
         // A plan that could not change a taint does not list it, which is no reason to lift it.
         for (node, avoided) in &before {
             if self.steering.is_refused(node) && self.steering.marked.contains_key(node) {
@@ -254,7 +290,9 @@ impl Core {
         if std::mem::take(&mut self.steering.has_missed_news) && self.steering.has_work() {
             self.schedule.trigger(self.now.steady, COALESCE);
         }
-        let is_seen = self.steering.seen_at(self.now.steady).is_some_and(|seen| seen <= self.now.steady);
+        self.go_on_after_back_offs();
+        let is_seen = !rests_on_a_refused_taint
+            && self.steering.seen_at(self.now.steady).is_some_and(|seen| seen <= self.now.steady);
         self.steering.is_awaited =
             !is_seen && plan.evictions.iter().any(|eviction| eviction.steered && !eviction.dry_run);
         is_seen
@@ -286,7 +324,7 @@ impl Core {
 
     /// No later plan would lift a one-shot run's `relieve` taints.
     fn end_relief_of_one_shot(&mut self) {
-        let Some(cycle) = self.cycle.as_ref().filter(|_| self.schedule.is_one_shot()) else { return };
+        let Some(cycle) = &self.cycle else { return };
         let is_patient = cycle.last_eviction.is_some_and(|last| self.now.steady < last + ONE_SHOT_PATIENCE);
         let is_landing =
             || self.ledger.entries().any(|(_, entry)| entry.watched.as_ref().is_some_and(|watched| !watched.judged));
@@ -312,7 +350,9 @@ impl Core {
             self.steering.want(BTreeMap::new(), self.now.steady);
             self.steering.lifted_for = Some(why);
         }
-        self.end_relief_of_one_shot();
+        if self.schedule.is_one_shot() {
+            self.end_relief_of_one_shot();
+        }
         let (steering, now) = (&mut self.steering, self.now.steady);
         steering.patches.retain(|_, patch| !matches!(patch, Patch::Rests(until) if *until <= now));
         let room = MAX_PATCHES_OUT - steering.patches.values().filter(|patch| matches!(patch, Patch::Out)).count();
@@ -336,27 +376,45 @@ impl Core {
         }
     }
 
+    /// Books the answer to the patch of a node.
     pub(super) fn tainted(&mut self, node: String, result: Result<(), ApiError>) {
-        let (steering, now) = (&mut self.steering, self.now.steady);
-        let Err(error) = result else {
-            steering.patches.remove(&node);
-            if steering.differing.contains_key(&node) {
-                steering.patches.insert(node.clone(), Patch::Rests(now + WATCH_LAG));
+        let tries = self.steering.refusals.count_try(&node, self.steering.wants(&node));
+        match result {
+            Ok(()) if tries <= MAX_TRIES => self.taint_changed(node),
+            Ok(()) => self.taint_refused(node, "something else keeps changing it back".into(), false),
+            Err(error) if error.may_pass() && tries < MAX_TRIES => {
+                self.steering.patches.insert(node, Patch::Rests(self.now.steady + RETRY_FAILED * tries));
             }
-            steering.has_warned = false;
-            let news = match steering.wanted.as_ref().and_then(|wanted| wanted.get(&node)) {
-                Some(avoided) => SteeringNews::Tainted(avoided.clone()),
-                None => SteeringNews::Lifted(node, steering.lifted_for.unwrap_or("the plan no longer lists it").into()),
-            };
-            return self.report(Report::Steering(news));
+            Err(error) => {
+                self.steering.refusals.is_general |= error.is_missing_permission();
+                self.taint_refused(node, error.to_string(), error.is_denial());
+            }
+        }
+    }
+
+    fn taint_changed(&mut self, node: String) {
+        let steering = &mut self.steering;
+        steering.patches.remove(&node);
+        if steering.differing.contains_key(&node) {
+            steering.patches.insert(node.clone(), Patch::Rests(self.now.steady + WATCH_LAG));
+        }
+        steering.has_warned = false;
+        let news = match steering.wanted.as_ref().and_then(|wanted| wanted.get(&node)) {
+            Some(avoided) => SteeringNews::Tainted(avoided.clone()),
+            None => SteeringNews::Lifted(node, steering.lifted_for.unwrap_or("the plan no longer lists it").into()),
         };
-        steering.patches.insert(node.clone(), Patch::Rests(now + RETRY_REFUSED));
-        steering.refusals.is_general |= error.is_missing_permission() || steering.refusals.has_been_planned_around;
-        steering.refusals.nodes.insert(node.clone());
+        self.report(Report::Steering(news));
+    }
+
+    fn taint_refused(&mut self, node: String, error: String, is_denial: bool) {
+        let steering = &mut self.steering;
+        steering.patches.insert(node.clone(), Patch::Rests(self.now.steady + RETRY_REFUSED));
+        let is_another_node = steering.refusals.nodes.insert(node.clone());
+        steering.refusals.is_general |= is_another_node && steering.refusals.has_been_planned_around;
         // The evictions of the last plan may rest on this taint, so they are planned again without it.
         steering.is_awaited |= self.conduct.steers;
         if self.conduct.steers {
-            self.fail_cycle(format!("cannot change the taint of the node {node}: {error}"), error.is_denial());
+            self.fail_cycle(format!("cannot change the taint of the node {node}: {error}"), is_denial);
         }
         if !std::mem::replace(&mut self.steering.has_warned, true) || self.conduct.steers {
             self.report(Report::Steering(SteeringNews::Refused { node, error, is_needed: self.conduct.steers }));

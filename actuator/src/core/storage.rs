@@ -18,6 +18,8 @@ const BYTES_A_SECOND: f64 = 100_000.0;
 const RETRY: Duration = Duration::from_secs(2);
 /// A missing permission is seldom granted soon.
 const RETRY_DENIED: Duration = Duration::from_secs(15);
+/// For this long after a read, it is taken that no pause has been set unseen.
+const FRESH: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 enum Status {
@@ -44,6 +46,8 @@ pub(super) struct Storage {
     /// The ledger's revision when it was last written; `None` if something else has changed since.
     revision: Option<u64>,
     next_write: Instant,
+    last_read: Option<Instant>,
+    is_read_wanted: bool,
     has_warned: bool,
 }
 
@@ -56,6 +60,8 @@ impl Storage {
             found: None,
             revision: None,
             next_write: now,
+            last_read: None,
+            is_read_wanted: false,
             has_warned: false,
         }
     }
@@ -76,6 +82,13 @@ impl Storage {
     /// Has the state read again.
     pub(super) fn invalidate(&mut self) {
         self.status = Status::Unread;
+    }
+
+    /// Whether a pause would have been seen just now, even if its watch is dead. If not, the state is read for
+    /// that. It is for an eviction that is not written down first.
+    pub(super) fn look_for_pause(&mut self, now: Instant) -> bool {
+        self.is_read_wanted = self.is_usable() && self.last_read.is_none_or(|read| now > read + FRESH);
+        !self.is_read_wanted
     }
 
     /// For a background eviction or a cooldown, whose loss would let a successor evict too soon.
@@ -135,7 +148,7 @@ impl Core {
         }
         let wants_read = match self.storage.status {
             Status::Unread => true,
-            Status::Usable => false,
+            Status::Usable => self.storage.is_read_wanted,
             Status::Unusable { retry_at, .. } => retry_at <= self.now.steady,
         };
         if wants_read && self.is_leading() && !self.is_ending() {
@@ -162,6 +175,9 @@ impl Core {
             Err(error) => return self.do_without_state(error),
         };
         self.storage.status = Status::Usable;
+        if matches!(busy, Some(Busy::Reading)) {
+            (self.storage.last_read, self.storage.is_read_wanted) = (Some(self.now.steady), false);
+        }
         if let Some(Busy::Writing(batch)) = busy {
             self.storage.has_warned = false;
             self.storage.next_write =

@@ -93,15 +93,11 @@ impl Reporter {
                 if is_needed {
                     tracing::error!(
                         node,
-                        error = error.to_string(),
+                        error,
                         "cannot change the node's taint, so nothing that rests on it is evicted"
                     );
                 } else {
-                    tracing::warn!(
-                        node,
-                        error = error.to_string(),
-                        "cannot lift a taint that is left over: run `reseat release`"
-                    );
+                    tracing::warn!(node, error, "cannot lift a taint that is left over: run `reseat release`");
                 }
             }
         }

@@ -6,7 +6,7 @@ use reseat_proto::{marks::DETACHED, v1::Kind};
 use serde_json::json;
 
 use super::{
-    cluster::Cluster,
+    cluster::{Cluster, ready_since},
     properties::Chaos,
     world::{Ruling, World, seconds},
 };
@@ -21,11 +21,15 @@ fn consolidating(top: &str) -> String {
 
 /// Three nodes whose Deployments all fit on a fourth, which cannot go.
 fn sparse() -> Cluster {
+    sparse_with(&[("lone", &["a"]), ("solo", &["c"]), ("web", &["a", "b", "b"])])
+}
+
+fn sparse_with(deployments: &[(&str, &[&str])]) -> Cluster {
     let mut cluster = Cluster::retiring(&["a", "b", "c", "stays"]);
     cluster.pod("fixed", "fixed", |pod| {
         (pod["metadata"]["ownerReferences"], pod["spec"]["nodeName"]) = (json!([]), json!("stays"))
     });
-    for (name, nodes) in [("lone", &["a"][..]), ("solo", &["c"]), ("web", &["a", "b", "b"])] {
+    for (name, nodes) in deployments {
         cluster.deployment(name, nodes);
     }
     cluster
@@ -35,6 +39,10 @@ fn lone_replica(top: &str) -> World {
     let mut cluster = Cluster::retiring(&["new"]);
     cluster.deployment("wiki", &["old"]);
     World::new(cluster, top)
+}
+
+fn refusal(code: u16) -> ApiError {
+    ApiError::Refused(Box::new(Refusal { code, ..Refusal::default() }))
 }
 
 impl World {
@@ -105,7 +113,8 @@ fn a_drain_goes_on_whenever_its_budget_is_freed_even_in_the_middle_of_a_successo
         json!({"metadata": {"namespace": "shop", "name": "web"}, "spec": spec, "status": status})
     };
     for delay in (0..100).step_by(4) {
-        let mut world = World::with_policy(sparse(), &consolidating(""));
+        // No other pod moves, which would cause a plan too.
+        let mut world = World::with_policy(sparse_with(&[("web", &["a", "a", "a"])]), &consolidating(""));
         let first = world.start();
         world.run_for(Duration::from_millis(450));
         world.kill(first);
@@ -115,20 +124,102 @@ fn a_drain_goes_on_whenever_its_budget_is_freed_even_in_the_middle_of_a_successo
         world.run_for(Duration::from_millis(delay));
         world.cluster.put(Kind::PodDisruptionBudget, budget(3));
         world.run_for(seconds(60));
-        assert_eq!(world.cluster.pods_on("stays"), 6, "after {delay} ms");
+        assert_eq!(world.cluster.pods_on("stays"), 4, "after {delay} ms");
     }
 }
 
 #[test]
 fn a_node_whose_patch_is_refused_keeps_its_pods_and_the_others_are_emptied() {
     let mut world = World::with_policy(sparse(), &consolidating(""));
-    let refusal = || ApiError::Refused(Box::new(Refusal { code: 422, ..Refusal::default() }));
-    world.patch_fault = Box::new(move |node| (node == "c").then(refusal));
+    world.patch_fault = Box::new(|node| (node == "c").then(|| refusal(422)));
     world.settings.interval = Duration::ZERO;
     world.start();
     world.run_for(seconds(30));
     assert!(world.asked.iter().all(|(_, pod, _)| !pod.starts_with("solo")) && world.cluster.pods_on("a") == 0);
     assert!(world.exits[0].1.as_ref().unwrap_err().contains("taint of the node c"));
+}
+
+#[test]
+fn a_patch_that_fails_for_a_moment_is_made_again_within_the_interval() {
+    for code in [409, 429, 500] {
+        let (mut world, mut failures) = (World::with_policy(sparse(), &consolidating("")), 0..2);
+        world.patch_fault = Box::new(move |node| (node == "c" && failures.next().is_some()).then(|| refusal(code)));
+        world.start();
+        world.run_for(seconds(60));
+        assert_eq!(world.cluster.pods_on("stays"), 6, "after {code}");
+    }
+}
+
+#[test]
+fn a_taint_that_something_keeps_removing_is_given_up() {
+    let mut world = World::with_policy(sparse(), &consolidating(""));
+    world.start();
+    let mut removals = 0;
+    for _ in 0..600 {
+        world.run_for(Duration::from_millis(100));
+        if world.cluster.get(Kind::Node, "c").unwrap()["spec"]["taints"].to_string().contains("reseat.io/avoid") {
+            world.cluster.edit(Kind::Node, "c", |node| node["spec"]["taints"] = json!([]));
+            removals += 1;
+        }
+    }
+    assert!(removals <= 5, "{removals}");
+    assert!(world.asked.iter().all(|(_, pod, _)| !pod.starts_with("solo")) && world.cluster.pods_on("a") == 0);
+}
+
+#[test]
+fn a_drain_goes_on_once_a_refused_pod_has_backed_off() {
+    let mut world = World::with_policy(sparse_with(&[("lone", &["a"])]), &consolidating(""));
+    world.rule = Box::new(|_| Ruling::Refuse.into());
+    world.start();
+    world.run_for(seconds(15));
+    world.rule = Box::new(|_| Ruling::Evict.into());
+    world.run_for(seconds(60));
+    assert_eq!(world.cluster.pods_on("a"), 0);
+}
+
+#[test]
+fn a_sibling_that_becomes_ready_does_not_pass_for_the_replacement() {
+    let mut cluster = Cluster::retiring(&["new"]);
+    cluster.deployment("wiki", &["old", "new"]);
+    let sibling = cluster.all(Kind::Pod).find(|pod| pod["spec"]["nodeName"] == "new").unwrap();
+    let sibling = sibling["metadata"]["name"].as_str().unwrap().to_owned();
+    cluster.edit(Kind::Pod, &sibling, |pod| pod["status"] = json!({"phase": "Pending"}));
+    let mut world = World::new(cluster, REPLACING);
+    world.startup = Box::new(|| seconds(60));
+    world.start();
+    world.run_for(seconds(10));
+    let status = ready_since(world.now().wall);
+    world.cluster.edit(Kind::Pod, &sibling, |pod| pod["status"] = status);
+    world.run_for(seconds(10));
+    assert_eq!((world.marked(Kind::Pod, DETACHED), world.asked.len()), (1, 0));
+    world.run_for(seconds(60));
+    assert_eq!(world.cluster.pods_on("old"), 0);
+}
+
+#[test]
+fn a_move_evicts_at_most_one_replacement_even_if_it_cannot_be_undone() {
+    let mut world = lone_replica(REPLACING);
+    world.startup = Box::new(|| seconds(5));
+    world.rule = Box::new(|attempt| {
+        let is_old_pod = attempt.detachment.is_none() && &*attempt.request.pod.node == "old";
+        if is_old_pod { Ruling::Refuse } else { Ruling::Evict }.into()
+    });
+    let id = world.start();
+    world.run_for(seconds(1));
+    world.patch_fault = Box::new(|_| Some(refusal(422)));
+    world.run_for(seconds(600));
+    assert_eq!((world.disrupted.len(), world.core(id).overdue_pods()), (1, 1));
+}
+
+#[test]
+fn a_move_is_not_finished_past_a_pause_that_the_watch_has_missed() {
+    let mut world = lone_replica(REPLACING);
+    world.cluster.edit(Kind::Deployment, "wiki", |deployment| deployment["spec"]["minReadySeconds"] = json!(30));
+    world.start();
+    world.run_for(seconds(15));
+    (world.paused, world.version) = (Some("unseen".into()), world.version + 1);
+    world.run_for(seconds(30));
+    assert_eq!((world.marked(Kind::Pod, DETACHED), world.asked.len()), (1, 0));
 }
 
 #[test]

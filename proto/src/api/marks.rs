@@ -37,8 +37,8 @@ pub struct DetachedMark {
     /// When the move is undone, if the replacement is not Ready by then.
     #[serde(with = "rfc3339")]
     pub deadline: Time,
-    /// How many other pods of the Deployment were ready.
-    pub ready: usize,
+    /// How many other pods the Deployment had, ready or not. One more than that is a replacement.
+    pub siblings: usize,
     /// When the newest pod of the Deployment was created. A newer one is a replacement.
     #[serde(with = "rfc3339")]
     pub newest: Time,

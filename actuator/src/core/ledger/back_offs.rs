@@ -69,6 +69,11 @@ impl BackOffs {
         self.0.get(uid).is_some_and(|back_off| back_off.intervals > 0 || at < back_off.until)
     }
 
+    /// When the first of the back-offs ends that last past `after`.
+    pub(crate) fn next_end(&self, after: Time) -> Option<Time> {
+        self.0.values().map(|back_off| back_off.until).filter(|&until| until > after).min()
+    }
+
     pub(super) fn active(&self, at: Time) -> impl Iterator<Item = &String> {
         self.0.keys().filter(move |uid| self.contains(uid, at))
     }
