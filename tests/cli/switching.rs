@@ -37,6 +37,15 @@ fn a_policy_is_read_from_values_a_subchart_a_helm_release_and_an_application() {
 }
 
 #[test]
+fn values_without_a_policy_stand_for_the_charts_own() {
+    for values in [json!({"kind": "Deployment"}), json!({"replicas": 2, "cmdOptions": {"dry-run": true}})] {
+        let finished = reseat(&["validate", "--policy", File::new(&yaml(&values)).path()]);
+        let said = finished.log.clone() + &finished.succeeds();
+        assert!(said.contains("the chart's default policy") && said.contains("RemoveDuplicates"), "{said}");
+    }
+}
+
+#[test]
 fn validate_names_the_safeguards_that_a_policy_lacks() {
     let says = |values: Value| {
         let finished = reseat(&["validate", "--policy", File::new(&yaml(&values)).path()]);

@@ -39,4 +39,9 @@ impl<'a> Planner<'_, 'a> {
     pub(crate) fn recheck_at(&mut self, time: Time) {
         self.session.recheck_at = Some(self.session.recheck_at.map_or(time, |earlier| earlier.min(time)));
     }
+
+    /// From when one of the profile's windows is open; `None` if it has none.
+    pub(crate) fn next_window(&self) -> Option<Time> {
+        self.profile.additions.windows.iter().flatten().filter_map(|window| window.open_from(self.now())).min()
+    }
 }

@@ -133,7 +133,7 @@ impl Policy {
         Ok(values_file::find(text)?.map(|(values, _)| values.to_json()))
     }
 
-    /// A text that loads as the same policy, without the other manifests of its file or a password in a URL.
+    /// A text that loads as the same policy, without the other manifests of its file or the credentials in a URL.
     pub fn shareable_text(&self) -> &str {
         self.redacted.as_ref().unwrap_or(&self.text)
     }
@@ -195,13 +195,29 @@ fn redacted(document: &yaml::Node, is_whole_file: bool) -> Option<String> {
     let (mut json, mut has_changed) = (document.to_json(), false);
     let providers = json.get_mut("metricsProviders").and_then(|providers| providers.as_array_mut());
     for url in providers.into_iter().flatten().filter_map(|provider| provider.pointer_mut("/prometheus/url")) {
-        if let Some((scheme, rest)) = url.as_str().and_then(|url| url.split_once("://"))
-            && let Some((_, address)) = rest.rsplit_once('@')
+        if let Some(bare) = url.as_str().map(without_credentials)
+            && *url != bare
         {
-            (*url, has_changed) = (format!("{scheme}://{address}").into(), true);
+            (*url, has_changed) = (bare.into(), true);
         }
     }
     (has_changed || !is_whole_file).then(|| format!("{json:#}"))
+}
+
+/// Other parameters stay, since they may choose a tenant.
+fn without_credentials(url: &str) -> String {
+    const SECRET_WORDS: [&str; 6] = ["auth", "key", "pass", "secret", "sig", "token"];
+    let (base, query) = url.split_once('?').unwrap_or((url, ""));
+    let base = match (base.split_once("://"), base.rsplit_once('@')) {
+        (Some((scheme, _)), Some((_, address))) => format!("{scheme}://{address}"),
+        _ => base.into(),
+    };
+    let is_secret = |parameter: &str| {
+        let name = parameter.split('=').next().unwrap_or_default().to_lowercase();
+        SECRET_WORDS.iter().any(|word| name.contains(word))
+    };
+    let kept: Vec<_> = query.split('&').filter(|parameter| !parameter.is_empty() && !is_secret(parameter)).collect();
+    if kept.is_empty() { base } else { format!("{base}?{}", kept.join("&")) }
 }
 
 /// Warns of each strategy that would move pods off the nodes which consolidation fills.
@@ -251,9 +267,7 @@ fn providers(file: &PolicyFile, root: &Place<'_>) -> Result<(Providers, Option<P
         } else if source == "Prometheus" {
             let url = &provider.prometheus.url;
             let is_url = url.parse::<http::Uri>().is_ok();
-            place
-                .get("prometheus.url")
-                .require(is_url, format_args!("{url:?} is not a URL like https://prometheus:9090"))?;
+            place.get("prometheus.url").require(is_url, "this is not a URL like https://prometheus:9090")?;
             let secret = provider.prometheus.auth_token.as_ref().map(|token| &token.secret_reference);
             let named = secret.is_none_or(|secret| !secret.namespace.is_empty() && !secret.name.is_empty());
             place

@@ -101,3 +101,12 @@ fn size_depth_and_aliases_are_bounded_under_any_key() {
     }
     assert!(Policy::parse(&format!("metadata: {}{}", "[".repeat(63), "]".repeat(63))).is_ok());
 }
+
+#[test]
+fn credentials_in_a_url_are_neither_shared_nor_quoted() {
+    let with_url = |url: &str| format!("metricsProviders: [{{source: Prometheus, prometheus: {{url: '{url}'}}}}]");
+    let policy = Policy::parse(&with_url("https://me:hunter2@thanos/a?tenant=b@c&access_token=hunter2")).unwrap();
+    assert!(policy.shareable_text().contains("\"https://thanos/a?tenant=b@c\""), "{}", policy.shareable_text());
+    let error = Policy::parse(&with_url("https://me:hunter2@than os")).unwrap_err().to_string();
+    assert!(error.contains("not a URL") && !error.contains("hunter2"), "{error}");
+}

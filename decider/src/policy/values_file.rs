@@ -11,6 +11,27 @@ const KEY: &str = "deschedulerPolicy";
 /// Keys with which a manifest brings in values that are not written in it.
 const OTHER_SOURCES: [&str; 3] = ["valuesFrom", "valueFiles", "parameters"];
 
+/// Keys that people set in the chart's values, and that no policy or manifest has at its top.
+const CHART_KEYS: [&str; 11] = [
+    "cmdOptions",
+    "decider",
+    "deschedulingInterval",
+    "image",
+    "leaderElection",
+    "replaceFirst",
+    "replicas",
+    "resources",
+    "safeguards",
+    "schedule",
+    "serviceMonitor",
+];
+
+fn is_values_without_policy(node: &Node) -> bool {
+    let is_of_the_chart =
+        CHART_KEYS.iter().any(|key| node.get(key).is_some()) || matches!(node.text("kind"), "Deployment" | "CronJob");
+    is_of_the_chart && node.get("apiVersion").is_none()
+}
+
 /// Collects each map that has the key, and looks into values that are written as one string.
 fn search(child: &Child, found: &mut Vec<Node>, warnings: &mut Vec<Diagnostic>) -> Result<(), Diagnostic> {
     match &child.node {
@@ -61,6 +82,13 @@ pub(super) fn find(text: &str) -> Result<Option<(Node, Found)>, Diagnostic> {
     }
     let policies: Vec<_> = found.iter().filter_map(|values| values.get(KEY)).collect();
     let document = match policies[..] {
+        [] if is_values_without_policy(&documents[0].node) => {
+            let Child { node, line, .. } = &documents[0];
+            warnings
+                .push(at(*line, format!("these Helm values have no `{KEY}`, so the chart's default policy applies")));
+            let document = Child { node: Node::Map(Default::default()), ..documents[0].clone() };
+            return Ok(Some((node.clone(), Found { document, warnings, is_whole_file: false })));
+        }
         [] => return Ok(None),
         [one, other, ..] => {
             return Err(at(other.line, format!("a second `{KEY}`, after the one on line {}: give only one", one.line)));

@@ -35,8 +35,9 @@ const COULD_GO: &str = "could go";
 struct Candidate<'a> {
     drain: Drain<'a>,
     item: Item,
-    /// When it will have been one for `underusedForSeconds`.
+    /// When it may be chosen, and the policy key that says so.
     due: Time,
+    waits_for: &'static str,
 }
 
 /// What may go of one pool: the surplus of each resource, and then a number of nodes for each zone.
@@ -100,7 +101,7 @@ impl<'a> Run<'_, '_, 'a> {
                 self.planner.recheck_at(candidate.due);
                 self.notes.insert(
                     candidate.drain.node,
-                    format!("it could go from {}, by underusedForSeconds", candidate.due),
+                    format!("it could go from {}, by {}", candidate.due, candidate.waits_for),
                 );
             }
             if ripe.is_empty() && self.planner.is_detailed() {
@@ -119,8 +120,10 @@ impl<'a> Run<'_, '_, 'a> {
     /// While drains go on nothing is chosen, and no node loses the time that it has waited.
     pub(super) fn keep_clocks_running(&mut self) {
         self.planner.keep_node_clocks(COULD_GO);
-        for node in self.planner.nodes().iter().filter(|_| self.planner.is_detailed()) {
-            self.notes.entry(node).or_insert_with(|| "no node is chosen while others are being emptied".into());
+        if self.planner.is_detailed() {
+            for node in self.planner.nodes().iter() {
+                self.notes.entry(node).or_insert_with(|| "no node is chosen while others are being emptied".into());
+            }
         }
         self.explain_holders();
     }
@@ -187,8 +190,12 @@ impl<'a> Run<'_, '_, 'a> {
         }
         let drain = self.drain_of(node, &occupants)?;
         let wait = Duration::from_secs(self.args.underused_for_seconds.into());
-        let due = if wait.is_zero() { self.planner.now() } else { self.planner.node_since(node, COULD_GO) + wait };
-        Ok(Candidate { drain, item, due })
+        let ripe = if wait.is_zero() { self.planner.now() } else { self.planner.node_since(node, COULD_GO) + wait };
+        let (due, waits_for) = match self.planner.next_window() {
+            Some(opens) if opens > ripe.max(self.planner.now()) => (opens, "windows"),
+            _ => (ripe, "underusedForSeconds"),
+        };
+        Ok(Candidate { drain, item, due, waits_for })
     }
 
     fn search<'s>(&mut self, candidates: Vec<&'s Candidate<'a>>, limits: &'s Limits<'a>) -> Vec<&'s Candidate<'a>> {
@@ -297,10 +304,10 @@ impl<'a> Run<'_, '_, 'a> {
         failures
     }
 
-    /// Shows what would be chosen once `underusedForSeconds` has passed.
+    /// Shows what would be chosen once its time has come.
     fn foresee(&mut self, unripe: Vec<&Candidate<'a>>, limits: &Limits<'a>) {
-        for Candidate { drain, due, .. } in self.search(unripe, limits) {
-            let message = format!("to be emptied from {due}, by underusedForSeconds");
+        for Candidate { drain, due, waits_for, .. } in self.search(unripe, limits) {
+            let message = format!("to be emptied from {due}, by {waits_for}");
             for mover in &drain.pods {
                 let obstacle = Obstacle::new(Cause::Tolerated, format!("its node is {message}"));
                 self.planner.keep(offer(mover.pod), Obstacle { retry_at: Some((*due).into()), ..obstacle });

@@ -180,3 +180,12 @@ fn warns_of_a_strategy_that_would_undo_it() {
         consolidating("").profile("LowNodeUtilization", "{thresholds: {cpu: 20}, targetThresholds: {cpu: 50}}").parse();
     assert!(policy.warnings()[0].message.starts_with("LowNodeUtilization spreads"));
 }
+
+#[test]
+fn no_node_is_tainted_until_a_window_opens() {
+    let cluster = cluster([stayer("a", 5), with_web(node("b"), 1)]);
+    let policy = || consolidating("").with("reseat: {windows: [{schedule: '0 22 * * *', duration: 4h}]}");
+    let first = cluster.moves(policy());
+    assert_eq!((first.avoided().len(), first.recheck_in()), (0, Some(36_000)));
+    assert_eq!(later(&cluster, policy(), &first, 36_000).evicted().len(), 1);
+}
