@@ -5,6 +5,7 @@ mod cycle;
 mod files;
 mod floor;
 mod load;
+mod packing;
 mod services;
 
 use clap::Parser;
@@ -25,6 +26,11 @@ enum Bench {
     Consolidate {
         #[arg(long, default_value_t = 5000)]
         nodes: usize,
+    },
+    /// How many nodes are emptied with the real scheduler, and at what cost
+    Packing {
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
     },
     /// Evictions a second, behind a webhook that takes 50 ms
     Throughput,
@@ -77,6 +83,7 @@ fn main() {
         Bench::Churn(options) => churn::run(&options),
         Bench::Growth => files::growth(),
         Bench::Consolidate { nodes } => files::consolidate(nodes),
+        Bench::Packing { seed } => packing::run(seed),
         Bench::Throughput => ["default", "landing"].into_iter().for_each(cycle::throughput),
         Bench::Soak { nodes } => cycle::soak(nodes),
         Bench::Deciders { nodes } => services::deciders(nodes),
