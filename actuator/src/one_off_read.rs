@@ -146,7 +146,7 @@ impl Location {
                 })
             });
         let paused = document.pause_in_force(driver::now().wall);
-        let pauser = document.pauser.as_ref().filter(|_| paused.is_some());
+        let pauser = if paused.is_some() { document.pauser.as_ref() } else { None };
         Ok(document.exists().then(|| ClusterStatus {
             paused_by: pauser.map(|pauser| pauser.by.clone()).unwrap_or_default(),
             paused_at: pauser.map(|pauser| pauser.at.into()),

@@ -34,7 +34,9 @@ impl PolicyFile {
             false => parse(&self.path, &text).map(Some),
         });
         let earlier = std::mem::replace(&mut self.error, reread.as_ref().err().cloned());
-        if let Some(error) = self.error.as_ref().filter(|_| self.error != earlier) {
+        if self.error != earlier
+            && let Some(error) = &self.error
+        {
             tracing::error!(error, policy = self.policy.hash(), "keeping the last good policy");
         }
         let Some(policy) = reread.map_err(drop)? else { return Ok(false) };

@@ -162,7 +162,7 @@ impl Core {
                 self.report(Report::Call(call, Reply::LacksState(problem.clone())));
             }
         }
-        let next = self.calls.waiting.front().filter(|_| is_free || !self.calls.had_last_turn);
+        let next = if is_free || !self.calls.had_last_turn { self.calls.waiting.front() } else { None };
         let Some((call, proposal)) = next.map(|(call, application)| (*call, application.request.proposed.clone()))
         else {
             self.calls.had_last_turn &= is_free;

@@ -171,7 +171,7 @@ impl Core {
 
     /// A plain eviction, which must be written at once.
     pub(super) fn attempt(&self, request: Arc<Request>) -> Attempt {
-        let lease_ends = self.lease.until.filter(|_| self.settings.needs_lease);
+        let lease_ends = if self.settings.needs_lease { self.lease.until } else { None };
         Attempt {
             request,
             grace_period: self.conduct.grace_period,

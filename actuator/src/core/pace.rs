@@ -67,12 +67,13 @@ impl Pace {
     pub(super) fn earliest(&self, job: &Job, queue: &Queue) -> Instant {
         let within_rate =
             self.rate.and_then(|rate| self.paid_off.checked_sub(rate.period.saturating_mul(rate.burst - 1)));
+        let earliest = within_rate.map_or(self.resumes, |due| due.max(self.resumes));
+        if job.position.is_none() {
+            return earliest;
+        }
         let within_window = queue.predicted_out().rev().nth(self.window - 1).map(|sent| sent + SLOW_ANSWER);
-        let for_predictions = [within_window, self.tie.map(|(_, until)| until), self.awaits_plan]
-            .into_iter()
-            .flatten()
-            .filter(|_| job.position.is_some());
-        for_predictions.chain(within_rate).fold(self.resumes, Instant::max)
+        let for_predictions = [within_window, self.tie.map(|(_, until)| until), self.awaits_plan];
+        for_predictions.into_iter().flatten().fold(earliest, Instant::max)
     }
 
     pub(super) fn sent(&mut self, job: &Job, now: Instant) {

@@ -161,7 +161,7 @@ impl Queue {
 
     /// No job was queued before this.
     pub(super) fn busy_since(&self) -> Option<Instant> {
-        self.busy_since.filter(|_| !self.is_idle())
+        if self.is_idle() { None } else { self.busy_since }
     }
 
     /// Whether all that is left is out, or waits for an answer.

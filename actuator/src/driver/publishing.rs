@@ -49,7 +49,10 @@ impl Publishing {
 
 impl Driver {
     fn publication(&mut self) -> Option<(Arc<Mutex<Publisher>>, Published)> {
-        let publisher = self.publishing.publisher.clone().filter(|_| self.core.may_publish())?;
+        if !self.core.may_publish() {
+            return None;
+        }
+        let publisher = self.publishing.publisher.clone()?;
         let status = self.core.status();
         let LastCycle { ended, evicted, kept, fault } = self.reporter.last_cycle.clone().unwrap_or_default();
         self.publishing.written = (status.policy_hash.clone(), self.reporter.last_cycle.clone());

@@ -63,7 +63,7 @@ impl Events {
                 let written = api.write(Method::POST, &path, JSON, &event(&notice, instance)).await;
                 failed.inc_by(written.is_err().into());
                 let was_failing = has_warned.swap(written.is_err(), Ordering::Relaxed);
-                if let Some(error) = written.err().filter(|_| !was_failing) {
+                if !was_failing && let Err(error) = written {
                     tracing::warn!(error = error.to_string(), "cannot write events");
                 }
             };

@@ -48,7 +48,7 @@ async fn edit_pod(api: &Api, pod: &Pod, patch_for: impl Fn(&Value) -> Option<Val
     let is_it =
         |found: &Value| found["metadata"]["uid"] == *pod.uid && found["metadata"]["deletionTimestamp"].is_null();
     edit(api, &object_path("/api/v1", "pods", &pod.namespace, &pod.name), |found| {
-        patch_for(found).filter(|_| is_it(found))
+        if is_it(found) { patch_for(found) } else { None }
     })
     .await
 }
@@ -61,7 +61,8 @@ pub(crate) async fn detach(
     recalled: CancellationToken,
 ) -> Answer {
     let is_due = || !recalled.is_cancelled() && std::time::Instant::now() < attempt.deadline;
-    match edit_pod(api, &attempt.request.pod, |pod| patches::detach(pod, mark, deployment).filter(|_| is_due())).await {
+    let patch_for = |pod: &Value| if is_due() { patches::detach(pod, mark, deployment) } else { None };
+    match edit_pod(api, &attempt.request.pod, patch_for).await {
         Ok(true) => Answer::Detached,
         Ok(false) if is_due() => Answer::AlreadyGone,
         Ok(false) => evictions::unsent(),

@@ -106,8 +106,11 @@ impl Listing<'_> {
     fn read(&mut self, chunk: Option<Bytes>, objects: &mut Vec<Object>) -> Result<(), ListError> {
         let found = |decoded: Decoded| {
             objects.extend(decoded.object.filter(|object| !is_retired(object)));
-            let defect = decoded.defect.filter(|_| self.defects.len() < LISTED_DEFECTS);
-            self.defects.extend(defect.map(|defect| defect.to_string()));
+            if let Some(defect) = decoded.defect
+                && self.defects.len() < LISTED_DEFECTS
+            {
+                self.defects.push(defect.to_string());
+            }
         };
         match (chunk, &mut self.reader) {
             (Some(chunk), Some(Reader::Protobuf(reader))) => reader.feed(&chunk, self.decoder, found)?,

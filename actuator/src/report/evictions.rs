@@ -98,7 +98,7 @@ impl Reporter {
                 self.metrics.attempted("success", &subject(request));
                 self.log(request, "evicted pod");
                 self.events.publish(about_pod(pod, &motive.strategy, format_args!(": {}", motive.message), now));
-                let controller = pod.controller().filter(|_| !pod.is_detached());
+                let controller = if pod.is_detached() { None } else { pod.controller() };
                 for owner in controller.into_iter().chain(&request.deployment) {
                     let first = || Loss { pod: pod.clone(), motive: motive.clone(), pods: 0 };
                     self.by_owner.entry((pod.namespace.clone(), owner.clone())).or_insert_with(first).pods += 1;

@@ -93,12 +93,17 @@ impl Https {
         loop {
             let accepted = listener.accept().await;
             while connections.try_join_next().is_some() {}
-            let Some((socket, _)) = accepted.ok().filter(|_| connections.len() < MAX_CONNECTIONS) else {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-                continue;
+            let socket = match accepted {
+                Ok((socket, _)) if connections.len() < MAX_CONNECTIONS => socket,
+                _ => {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                    continue;
+                }
             };
             // A rotated certificate takes effect at once; a half-written one is passed over.
-            if let Some(rotated) = self.flags.tls_cert_file.as_ref().and_then(|_| config(&self.flags).ok()) {
+            if self.flags.tls_cert_file.is_some()
+                && let Ok(rotated) = config(&self.flags)
+            {
                 self.config = rotated;
             }
             let (acceptor, service) =

@@ -79,7 +79,7 @@ impl Service {
     /// grant for all clusters learns which do not exist.
     fn authorize(&self, caller: &Caller, verb: Verb, cluster: &str) -> Result<(Handle, Arc<str>), Status> {
         let members = self.clusters.all();
-        let only = members.values().next().filter(|_| cluster.is_empty() && members.len() == 1);
+        let only = if cluster.is_empty() && members.len() == 1 { members.values().next() } else { None };
         let member = members.get(cluster).or(only);
         let grants: Vec<_> = member.map(|member| &*member.grants).into_iter().chain([&self.grants]).collect();
         let name = caller.entitled(verb, &grants).ok_or_else(|| denied(caller, verb, cluster))?;

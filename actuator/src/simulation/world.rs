@@ -315,8 +315,10 @@ impl World {
     /// Reads the state, or writes it if no other process has since this one last looked.
     fn sync(&mut self, id: usize, written: Option<Content>) {
         let Some(process) = self.processes.get_mut(&id) else { return };
-        let found =
-            self.stored.as_ref().filter(|_| self.stored != process.known).map(|content| content.decode().unwrap());
+        let found = match &self.stored {
+            Some(content) if self.stored != process.known => Some(content.decode().unwrap()),
+            _ => None,
+        };
         if found.is_none() && written.is_some() {
             (self.stored, self.version) = (written, self.version + 1);
         }

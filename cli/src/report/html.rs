@@ -52,7 +52,10 @@ struct Tile<'a> {
 fn tiles(report: &Report) -> [Vec<Tile<'_>>; 2] {
     let emptied: HashSet<_> = report.gains.avoided.iter().filter(|one| one.is_emptied()).map(|one| &one.node).collect();
     let mut tiles = [Vec::new(), Vec::new()];
-    for node in report.nodes.iter().filter(|_| !report.gains.avoided.is_empty()) {
+    if report.gains.avoided.is_empty() {
+        return tiles;
+    }
+    for node in &report.nodes {
         let fullest = |when: fn(&Bar) -> f64| node.resources.iter().map(when).fold(0.0, f64::max).min(100.0).round();
         tiles[usize::from(emptied.contains(&node.name))].push(Tile {
             name: &node.name,

@@ -149,9 +149,9 @@ pub(super) fn nodes(snapshot: &Snapshot, plan: &Plan) -> Vec<NodeView> {
         };
         let bar = |resource: &str, gauge: Option<&Gauge>| {
             // A gauge of requests lacks the pods that earlier strategies took, so it is not the start.
-            let (before, shift) = match gauge.filter(|_| finding.is_some_and(|finding| finding.measured)) {
-                Some(gauge) => (gauge.used, &totals.measured_shift),
-                None => (percent(&totals.requested, resource), &totals.shift),
+            let (before, shift) = match gauge {
+                Some(gauge) if finding.is_some_and(|finding| finding.measured) => (gauge.used, &totals.measured_shift),
+                _ => (percent(&totals.requested, resource), &totals.shift),
             };
             let [before, after] =
                 [before, before + percent(shift, resource)].map(|percent| (percent.max(0.0) * 100.0).round() / 100.0);

@@ -36,8 +36,11 @@ fn evictions(report: &Report, out: &mut dyn Write) -> io::Result<()> {
                 .map(|cell| Printable(&cell).to_string()),
         );
     }
+    if table.row_count() <= 1 {
+        return Ok(());
+    }
     let marks = [""].into_iter().chain(report.marked_evictions().map(|(mark, _)| mark));
-    for (line, mark) in table.lines().zip(marks).filter(|_| table.row_count() > 1) {
+    for (line, mark) in table.lines().zip(marks) {
         let style = match mark {
             "" => BOLD,
             "+" => AnsiColor::Green.on_default(),

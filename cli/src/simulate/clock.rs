@@ -45,7 +45,7 @@ impl Clock {
         }
         let budgets: std::collections::HashMap<_, _> =
             plan.evictions.iter().filter_map(|one| Some((one.pod.as_ref()?.uid.as_str(), &one.budget))).collect();
-        for pod in question.snapshot.pods.iter().filter(|_| !budgets.is_empty()) {
+        for pod in &question.snapshot.pods {
             if let Some(budget) = budgets.get(&*pod.uid) {
                 let paced = budget.is_empty() && pod.is_available();
                 history.charges.push(Charge {

@@ -48,7 +48,7 @@ impl Counter<'_> {
 
     fn apply(&mut self, change: Change) {
         let is_in_scope = self.scope.as_ref().is_none_or(|scope| scope.contains(change.node));
-        if let Some(domain) = self.topology.domain(change.node).filter(|_| is_in_scope) {
+        if is_in_scope && let Some(domain) = self.topology.domain(change.node) {
             self.counts.entry(domain).or_default().0[change.role as usize] += change.by;
             self.total.0[change.role as usize] += change.by;
         }

@@ -136,7 +136,10 @@ fn select(plan: Plan, is_wanted: impl Fn(&Option<PodRef>) -> bool, node: &str) -
 
 /// What the node's pods request now, if that is not what a strategy has found on its turn.
 fn usage_now(cluster: &Cluster<'_>, finding: &NodeFinding) -> Option<String> {
-    let node = cluster.node_id(&finding.node).filter(|_| !finding.measured)?;
+    if finding.measured {
+        return None;
+    }
+    let node = cluster.node_id(&finding.node)?;
     let now = |gauge: &Gauge| {
         let requested: f64 = cluster
             .pods_on(node)
@@ -152,7 +155,10 @@ fn usage_now(cluster: &Cluster<'_>, finding: &NodeFinding) -> Option<String> {
 
 fn standing_of(cluster: &Cluster<'_>, finding: &NodeFinding) -> String {
     let gauges = finding.gauges.iter().map(|gauge| {
-        let bound = gauge.target.filter(|_| finding.level() != Level::Under).unwrap_or(gauge.threshold);
+        let bound = match gauge.target {
+            Some(target) if finding.level() != Level::Under => target,
+            _ => gauge.threshold,
+        };
         format!(
             "{} {} {} {}",
             gauge.resource,

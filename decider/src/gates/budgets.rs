@@ -54,7 +54,10 @@ impl<'a> Budgets<'a> {
 
     /// A pod that is replaced first brings its own allowance, in the replacement.
     pub(crate) fn admit(&self, pod: PodView<'_>, replace_first: bool) -> Result<(), Obstacle> {
-        let drawn_on = self.drawn_on(pod)?.filter(|_| !replace_first);
+        let drawn_on = self.drawn_on(pod)?;
+        if replace_first {
+            return Ok(());
+        }
         let Some((budget, ..=0)) = drawn_on.map(|at| self.left[at]) else { return Ok(()) };
         let state = match budget.disruptions_allowed {
             _ if budget.outdated => "has no current status".into(),

@@ -164,7 +164,8 @@ impl Tally {
             (Scope::Cluster, background.max_in_flight, "maxInFlight"),
             (Scope::Node, background.max_in_flight_per_node, "maxInFlightPerNode"),
         ] {
-            if let Some(limit) = limit.filter(|_| charge.background)
+            if charge.background
+                && let Some(limit) = limit
                 && let Some(spent) = spent(scope)?
             {
                 let is_full = spent.in_background as usize >= limit;
@@ -172,7 +173,10 @@ impl Tally {
             }
         }
 
-        let Some(pause) = lasting(profile.additions.pause_without_budget).filter(|_| charge.paced) else {
+        if !charge.paced {
+            return Ok(());
+        }
+        let Some(pause) = lasting(profile.additions.pause_without_budget) else {
             return Ok(());
         };
         spent(Scope::Workload)?.and_then(|spent| spent.paced.latest(1, now)).map_or(Ok(()), |last| {

@@ -74,7 +74,10 @@ pub(super) fn owner_creates_pods(candidate @ &Candidate { rules, pod, facts, .. 
     }
     // These two kinds do not say in their status that creating a pod has failed.
     let is_job = candidate.is_controlled_by("Job");
-    let Some(owner) = candidate.owner().filter(|_| is_job || candidate.is_controlled_by("StatefulSet")) else {
+    if !is_job && !candidate.is_controlled_by("StatefulSet") {
+        return Ok(());
+    }
+    let Some(owner) = candidate.owner() else {
         return Ok(());
     };
     let Replicas { total, available, .. } = facts.replicas();

@@ -20,12 +20,13 @@ fn disqualify(applies: bool, why: impl FnOnce() -> String) -> Gate {
 impl Candidate<'_> {
     /// The profile's settings, if this pod is replaced first.
     pub(crate) fn replace_first(&self) -> Option<ReplaceFirst> {
-        self.wish().filter(|_| self.qualification().is_ok())
+        let wish = self.wish()?;
+        self.qualification().is_ok().then_some(wish)
     }
 
     /// Why the pod cannot be replaced first, if the profile would have it so.
     pub(crate) fn disqualification(&self) -> Option<&Obstacle> {
-        self.wish().and_then(|_| self.qualification().as_ref().err())
+        if self.wish().is_some() { self.qualification().as_ref().err() } else { None }
     }
 
     /// The profile's settings, if they ask for this pod to be replaced first.

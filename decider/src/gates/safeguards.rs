@@ -104,7 +104,10 @@ pub(super) fn has_settled(candidate @ &Candidate { rules, pod, .. }: &Candidate<
         return keep_until(rules.now, since + settle, Cause::Settling, || message("ready"));
     }
     // What is wrong with a node may be why its pods are unready, so they would never settle there.
-    let started = pod.started.filter(|_| concern != Concern::Placement).ok_or_else(unsettled)?;
+    if concern == Concern::Placement {
+        return Err(unsettled());
+    }
+    let started = pod.started.ok_or_else(unsettled)?;
     keep_until(rules.now, started + STARTING_UP, Cause::Settling, || "not ready, and it may still be starting".into())?;
     keep_until(rules.now, since + settle, Cause::Settling, || message("unready"))
 }
@@ -127,7 +130,10 @@ pub(super) fn not_opted_out(&Candidate { rules, pod, .. }: &Candidate<'_>) -> Ga
 
 /// A warning, if the pod's opt-out is neither a boolean nor a duration and so has no effect.
 pub(crate) fn misread_opt_out(profile: &Profile, pod: &Pod) -> Option<String> {
-    let value = pod.annotation(DO_NOT_DISRUPT).filter(|_| profile.additions.honor_do_not_disrupt == Some(true))?;
+    if profile.additions.honor_do_not_disrupt != Some(true) {
+        return None;
+    }
+    let value = pod.annotation(DO_NOT_DISRUPT)?;
     let is_valid = ["true", "false"].iter().any(|word| value.trim().eq_ignore_ascii_case(word))
         || parse_duration(value.trim()).is_ok();
     (!is_valid)

@@ -139,8 +139,10 @@ pub(super) fn land<'a>(
         (None, Some(scoring)) if cares => simulation.stay_pending(pod, scoring),
         (None, _) => {}
     }
-    let slack =
-        nodes.as_ref().filter(|_| settings.require && settings.is_sent).map(|nodes| slack(simulation, pod, nodes));
+    let slack = match &nodes {
+        Some(nodes) if settings.require && settings.is_sent => Some(slack(simulation, pod, nodes)),
+        _ => None,
+    };
     simulation.retry_behind(pod);
 
     let (first, all) = nodes.map(|nodes| (Some(nodes.first), nodes.all)).unwrap_or_default();

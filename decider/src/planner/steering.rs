@@ -23,6 +23,9 @@ impl<'a> Planner<'_, 'a> {
 
     /// The selected nodes that earlier plans have tainted for this plugin, and that no other profile has taken up.
     pub(crate) fn inherited_taints(&self) -> Vec<NodeId> {
+        if self.profile.additions.dry_run {
+            return Vec::new();
+        }
         let (taints, avoided) = (&self.session.taints, &self.placement().avoided);
         let is_inherited = |&node: &NodeId| {
             avoided.purpose(node) == self.plugin.taints_for
@@ -30,7 +33,7 @@ impl<'a> Planner<'_, 'a> {
                 && !taints.fixed.contains(node)
                 && !taints.listed.contains_key(&node)
         };
-        avoided.all().iter().filter(|_| !self.profile.additions.dry_run).filter(is_inherited).collect()
+        avoided.all().iter().filter(is_inherited).collect()
     }
 
     pub(crate) fn is_being_emptied(&self, node: NodeId) -> bool {
@@ -45,7 +48,8 @@ impl<'a> Planner<'_, 'a> {
     /// When a taint that is meant to be brief must go.
     pub(crate) fn brief_deadline(&self, node: NodeId) -> Time {
         let is_inherited = self.session.taints.found.purpose(node) == self.plugin.taints_for;
-        self.tainted_since(node).filter(|_| is_inherited).unwrap_or(self.now()) + MAX_BRIEF_TAINT
+        let since = if is_inherited { self.tainted_since(node) } else { None };
+        since.unwrap_or(self.now()) + MAX_BRIEF_TAINT
     }
 
     /// Why this plugin may not taint the node, if it may not.

@@ -271,7 +271,7 @@ pub(super) fn find_policy(text: &str) -> Result<Found, Diagnostic> {
         if is_policy(&manifest.node) {
             found.push(manifest.clone());
         }
-        let data = manifest.node.get("data").filter(|_| manifest.node.text("kind") == "ConfigMap");
+        let data = if manifest.node.text("kind") == "ConfigMap" { manifest.node.get("data") } else { None };
         for entry in data.map_or(&[][..], |data| data.node.children()) {
             let Node::Text(inner) = &entry.node else { continue };
             if inner.contains("DeschedulerPolicy") || entry.key.starts_with("policy") && inner.contains("profiles") {

@@ -22,7 +22,7 @@ fn disks<'a>(cluster: &Cluster<'a>, pod: PodView<'a>, is_replacement: bool) -> V
     disks.extend(template.inline_volumes.iter().map(|volume| existing(&volume.csi_driver, &volume.id)));
     for ephemeral in &template.ephemeral_volumes {
         let current = volumes::provisioned(cluster, pod, ephemeral);
-        if let Some(volume) = current.filter(|_| !is_replacement) {
+        if !is_replacement && let Some(volume) = current {
             disks.push(existing(&volume.csi_driver, &volume.name));
             continue;
         }

@@ -34,7 +34,8 @@ impl<'a> Scheduler<'a> {
         let (mut levels, read) = known.unwrap_or_else(|| (measure(), journal.len()));
         for &Change { node, .. } in &journal[read..] {
             let count = counter.around(node).map(|count| count.of(roles).into());
-            if let Some((domain, count)) = counter.topology.domain(node).zip(count).filter(|_| count != levels.of(node))
+            if let Some((domain, count)) = counter.topology.domain(node).zip(count)
+                && Some(count) != levels.of(node)
             {
                 let mut members = placement.cluster.no_nodes();
                 counter.topology.add_members(domain, &mut members);
@@ -61,7 +62,9 @@ impl<'a> Scheduler<'a> {
         }
         let (topology, mut counts) = (placement.cluster.topology(key), HashMap::default());
         for (node, count) in self.counts[id].counts.iter().map(|(node, count)| (NodeId::new(node.index()), count)) {
-            if let Some(domain) = topology.domain(node).filter(|_| scope.contains(node)) {
+            if scope.contains(node)
+                && let Some(domain) = topology.domain(node)
+            {
                 *counts.entry(domain).or_default() += count.of(roles);
             }
         }

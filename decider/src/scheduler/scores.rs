@@ -106,7 +106,7 @@ impl<'a> Scheduler<'a> {
         let images = self.images.scores(placement.cluster, pod).within(feasible);
         let samples = self.orders.samples(feasible);
         let open = repelling.clone().inverted().and(feasible);
-        let steered_samples = samples.as_ref().filter(|_| !repelling.is_empty() && !open.is_empty());
+        let steered_samples = if repelling.is_empty() || open.is_empty() { None } else { samples.as_ref() };
         let (mut first, mut all) = (None, placement.cluster.no_nodes());
         for mut totals in alternatives {
             for (points, nodes) in images.iter() {

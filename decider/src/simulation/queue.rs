@@ -57,7 +57,9 @@ impl<'a> Simulation<'a> {
             let shape = (Arc::as_ptr(&pod.template), Arc::as_ptr(&pod.node_rules), pod.group, &pod.pod.claims, pod.at);
             let is_refused =
                 pod.condition("PodScheduled").is_some_and(|(condition, _)| condition.reason == "Unschedulable");
-            if let Some(node) = self.cluster.node_id(&pod.state.nominated_node).filter(|_| pod.node.is_empty()) {
+            if pod.node.is_empty()
+                && let Some(node) = self.cluster.node_id(&pod.state.nominated_node)
+            {
                 self.arrive(pod, node, None);
                 self.pending += usize::from(is_refused);
             } else if let Some(&known) = alike.get(&shape) {
@@ -124,7 +126,10 @@ impl<'a> Simulation<'a> {
     }
 
     fn retry_for(&mut self, leaving: PodView<'a>, least_priority: i32) -> Option<PodView<'a>> {
-        let (freed, mut last) = (leaving.at.filter(|_| !leaving.terminal)?, None);
+        if leaving.terminal {
+            return None;
+        }
+        let (freed, mut last) = (leaving.at?, None);
         for at in 0..self.waiting.len() {
             let Waiting { pods, placed, reach, depends_on_other_pods, .. } = &self.waiting[at];
             let Some(&pod) = pods.get(*placed).filter(|&&pod| priority(pod) >= least_priority && pod.id != leaving.id)

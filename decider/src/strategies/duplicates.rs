@@ -160,7 +160,8 @@ impl Strategy for Duplicates {
                 continue;
             }
             let (movable, fixed): (Vec<_>, Vec<_>) = pods.iter().partition(|&&pod| planner.is_movable(pod));
-            if let Some(share) = Some(&pods).filter(|_| !fixed.is_empty()).and_then(|pods| FairShare::of(planner, pods))
+            if !fixed.is_empty()
+                && let Some(share) = FairShare::of(planner, &pods)
             {
                 let here = |pod: &PodView<'_>| {
                     pods.partition_point(|other| other.at <= pod.at) - pods.partition_point(|other| other.at < pod.at)

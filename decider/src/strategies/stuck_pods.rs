@@ -74,7 +74,10 @@ impl StuckPods {
             self.reasons.as_ref().map_or(REASONS.contains(reason), |listed| listed.iter().any(|one| one == reason))
         };
         if pod.node.is_empty() {
-            let (scheduled, _) = pod.pod.condition("PodScheduled").filter(|_| self.include_unscheduled)?;
+            if !self.include_unscheduled {
+                return None;
+            }
+            let (scheduled, _) = pod.pod.condition("PodScheduled")?;
             return Some(scheduled.reason.as_str())
                 .filter(|reason| scheduled.status == "False" && *reason != "SchedulingGated")
                 .filter(is_listed);

@@ -229,7 +229,10 @@ impl Strategy for TopologySpread {
     fn run(&self, planner: &mut Planner<'_, '_>) {
         let rules = self.rules(planner);
         if planner.requires_landing() {
-            return rules.iter().for_each(|rule| self.level(planner, rule));
+            for rule in &rules {
+                self.level(planner, rule);
+            }
+            return;
         }
         let rules = rules.iter().take_while(|_| !planner.is_abandoned());
         let surpluses: Vec<_> = rules.filter_map(|rule| Some((rule, self.surplus(planner, rule)?))).collect();

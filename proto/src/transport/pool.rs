@@ -142,7 +142,9 @@ impl Pool {
                 }
             }
         }
-        if let Some(error) = resolved.into_iter().find_map(Result::err).filter(|_| state.channels.is_empty()) {
+        if state.channels.is_empty()
+            && let Some(error) = resolved.into_iter().find_map(Result::err)
+        {
             return Err(Status::unavailable(error.to_string()));
         }
         state.turn = state.turn.wrapping_add(1);

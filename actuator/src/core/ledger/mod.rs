@@ -229,7 +229,7 @@ impl Ledger {
     /// Takes in a change to one pod.
     pub(crate) fn observe(&mut self, before: Option<&Pod>, after: Option<&Pod>, now: Time) {
         let is_new = before.zip(after).is_none_or(|(before, after)| before.uid != after.uid);
-        if let Some(gone) = before.filter(|_| is_new) {
+        if is_new && let Some(gone) = before {
             if let Some(entry) = self.open.by_pod.get(&*gone.uid).and_then(|id| self.entries.get_mut(id)) {
                 entry.gone_at = Some(now);
             }
@@ -404,10 +404,13 @@ impl Ledger {
     /// interval's replacements are held too, so that planning again within a cycle comes to an end.
     pub(crate) fn history(&self, held_at: Time, spare_replacements: bool) -> History {
         let overdue = self.entries.values().filter(|entry| entry.stage == Stage::Overdue).map(|entry| &entry.uid);
-        let spared = self.replacements.iter().filter(|_| spare_replacements);
+        let mut backing_off: Vec<_> = self.back_offs.active(held_at).chain(overdue).cloned().collect();
+        if spare_replacements {
+            backing_off.extend(self.replacements.iter().cloned());
+        }
         History {
             charges: self.entries.values().map(|entry| entry.charge()).collect(),
-            backing_off: self.back_offs.active(held_at).chain(overdue).chain(spared).cloned().collect(),
+            backing_off,
             cooldowns: self.cooldowns.for_decider(),
             paused: None,
             ignore_background: self.ignores_background,

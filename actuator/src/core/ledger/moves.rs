@@ -58,7 +58,10 @@ pub(crate) struct Judgement {
 impl Move {
     /// `None` for a pod that nothing replaces.
     pub(crate) fn of(pod: &Pod, eviction: &Eviction, cooldown: Option<Duration>) -> Option<Self> {
-        let (owner, landing) = (pod.controller().filter(|_| !pod.is_terminal())?, eviction.landing.as_ref());
+        if pod.is_terminal() {
+            return None;
+        }
+        let (owner, landing) = (pod.controller()?, eviction.landing.as_ref());
         let listed = landing.filter(|landing| landing.candidates.len() == landing.candidate_count as usize);
         Some(Self {
             must_move: eviction.must_move,

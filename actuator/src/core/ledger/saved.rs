@@ -72,7 +72,8 @@ impl Ledger {
                 // It may have waited in the queue after it was written down.
                 (entry.stage, entry.at) = (Stage::Unknown, (entry.at + MAX_WAIT).min(now).max(entry.at));
             }
-            match self.open.by_pod.get(&entry.uid).copied().filter(|_| entry.is_open()) {
+            let known = if entry.is_open() { self.open.by_pod.get(&entry.uid).copied() } else { None };
+            match known {
                 // The stored entry knows more than one that was adopted from annotations.
                 Some(id) if self.entries[&id].strategy.is_empty() => self.refund(id),
                 Some(_) if entry.strategy.is_empty() => continue,

@@ -191,14 +191,11 @@ impl<'a> Run<'_, '_, 'a> {
             }
             // A node that has not had its turn has cost no eviction yet.
             let cheapest = drains[..batch].iter().min_by(|a, b| self.worth(a.node).total_cmp(&self.worth(b.node)));
-            let stand_in = drains[batch..]
-                .last()
-                .or(cheapest)
-                .map(|drain| drain.node)
-                .filter(|_| failures.iter().any(|failure| failure.is_crowded_out));
+            let stand_in = drains[batch..].last().or(cheapest).map(|drain| drain.node);
+            let lacks_room = failures.iter().any(|failure| failure.is_crowded_out);
             let is_another = |node: &NodeId| failures.iter().all(|failure| failure.node != *node);
             let letting_go = match stand_in.filter(is_another) {
-                Some(node) if self.rehearse_batch(&drains[..batch], Some(node)).is_ok() => {
+                Some(node) if lacks_room && self.rehearse_batch(&drains[..batch], Some(node)).is_ok() => {
                     vec![(node, "its room is needed to empty other nodes".into())]
                 }
                 _ => failures.into_iter().map(|Failure { node, why, .. }| (node, why)).collect(),

@@ -92,9 +92,13 @@ impl Arguments for LowUtilization {
         low.check(&args.get("thresholds"))?;
         high.check(&targets)?;
         targets.require(low.0.keys().eq(high.0.keys()), "list the same resources here as in thresholds")?;
-        for ((resource, low), high) in low.0.iter().zip(high.0.values()).filter(|_| !self.use_deviation_thresholds) {
-            targets
-                .require(low <= high, format_args!("{resource} is {high}, below its threshold of {low}: swap them"))?;
+        if !self.use_deviation_thresholds {
+            for ((resource, low), high) in low.0.iter().zip(high.0.values()) {
+                targets.require(
+                    low <= high,
+                    format_args!("{resource} is {high}, below its threshold of {low}: swap them"),
+                )?;
+            }
         }
         if let Some(metrics) = &self.metrics_utilization {
             let is_metric = metrics.source != "Prometheus" || low.0.keys().eq([METRIC]);
@@ -166,11 +170,13 @@ impl Strategy for LowUtilization {
         for node in planner.recently_relieved() {
             *taken.entry(node).or_default() += 1;
         }
-        for usage in over.into_iter().filter(|_| idle.is_none()) {
-            let taken = taken.get(&usage.node).copied().unwrap_or(0);
-            // Real usage lags behind evictions, so by it a node is relieved at most once an interval.
-            if taken == 0 || self.source == Source::Requests {
-                pass.relieve(planner, usage, taken);
+        if idle.is_none() {
+            for usage in over {
+                let taken = taken.get(&usage.node).copied().unwrap_or(0);
+                // Real usage lags behind evictions, so by it a node is relieved at most once an interval.
+                if taken == 0 || self.source == Source::Requests {
+                    pass.relieve(planner, usage, taken);
+                }
             }
         }
         let full = || {

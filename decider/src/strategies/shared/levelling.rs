@@ -38,7 +38,10 @@ impl DomainCounts {
 
     /// The count of the emptiest domain.
     pub(crate) fn fewest(&self) -> usize {
-        self.frequencies.first_key_value().filter(|_| self.counts.len() >= self.domains).map_or(0, |(&count, _)| count)
+        if self.counts.len() < self.domains {
+            return 0;
+        }
+        self.frequencies.first_key_value().map_or(0, |(&count, _)| count)
     }
 
     pub(crate) fn skew(&self) -> usize {
