@@ -21,8 +21,16 @@ pub(crate) fn text(path: &Path) -> Outcome<String> {
 /// Loads a policy, and prints its warnings.
 pub(crate) fn from_file(path: &Path) -> Outcome<Arc<Policy>> {
     let text = text(path)?;
-    let loaded = Policy::from_values(&text, CHART_POLICY).transpose().unwrap_or_else(|| Policy::parse(&text));
-    let policy = loaded.map_err(|error| bad(path, error))?;
+    let policy = match Policy::from_values(&text, CHART_POLICY).map_err(|error| bad(path, error))? {
+        Some(policy) => {
+            note(format_args!(
+                "{} holds Helm values: this is the policy that reseat's chart makes of `deschedulerPolicy`",
+                name_of(path)
+            ));
+            policy
+        }
+        None => Policy::parse(&text).map_err(|error| bad(path, error))?,
+    };
     for warning in policy.warnings() {
         warn(format_args!("{}: {warning}", name_of(path)));
     }

@@ -30,6 +30,7 @@ fn wrappings(values: &Value) -> [String; 5] {
 fn a_policy_is_read_from_values_a_subchart_a_helm_release_and_an_application() {
     for text in wrappings(&example_values()) {
         assert_eq!(evicted(&text, &[&read(CLUSTER)]), EVICTED, "{text}");
+        assert!(reseat(&["validate", "--policy", File::new(&text).path()]).log.contains("holds Helm values"));
         let broken = text.replace("targetThresholds", "targetThreshold");
         let line = 1 + broken.lines().position(|line| line.contains("targetThreshold")).unwrap();
         reseat(&["validate", "--policy", File::new(&broken).path()]).fails(2, &[&format!("line {line}")]);
