@@ -110,3 +110,8 @@ fn credentials_in_a_url_are_neither_shared_nor_quoted() {
     let error = Policy::parse(&with_url("https://me:hunter2@than os")).unwrap_err().to_string();
     assert!(error.contains("not a URL") && !error.contains("hunter2"), "{error}");
 }
+
+#[test]
+fn a_no_break_space_is_named_on_its_own_line() {
+    assert_refused("profiles:\n- name:\u{a0}main\n  plugins: {}\n", &["line 2", "no-break space"]);
+}

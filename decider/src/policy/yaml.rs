@@ -214,8 +214,13 @@ fn parse(text: &str, lines_before: u32, merge_keys: MergeKeyPolicy) -> Result<Ve
         let said = error.to_string();
         let said = said.rsplit_once(" at line ").map_or(said.as_str(), |(said, _)| said);
         let source = text.lines().nth(line.saturating_sub(1) as usize).unwrap_or_default();
+        // The parser stumbles over one of these only on a later line.
+        let no_break_space = text.lines().take(line as usize).position(|earlier| earlier.contains(":\u{a0}"));
         let message = if said.contains("budget") || said.contains("limit") {
             format!("this is too large or too deep: {LIMITS} ({said})")
+        } else if let Some(before) = no_break_space {
+            let message = "a no-break space follows the colon here, as in text from a web page: type a plain space";
+            return at(before as u32 + 1 + lines_before, message.into());
         } else if source.trim_start_matches(' ').starts_with('\t') {
             "this line is indented with a tab: YAML takes only spaces".into()
         } else if source.contains("{{") {
