@@ -117,7 +117,10 @@ pub(crate) fn compare(&Options { nodes, shape, managed_fields, ref policies, run
         // This run is not counted: it warms the API server, and says how many requests the floor must send.
         let first = entrants.is_empty().then(|| cost(&proxy, || cycle(runs.get())).map(|figure| figure.to_string()));
         entrants.push((format!("reseat, {name}"), Box::new(cycle)));
-        if let Some([.., evictions, events]) = first.filter(|_| name == "default" && !brief) {
+        if name == "default"
+            && !brief
+            && let Some([.., evictions, events]) = first
+        {
             let (url, token) = (&proxy.url, &plane.admin.token);
             let floor = move |_| Process::ours("bench", &["floor", url, token, &evictions, &events]);
             entrants.push(("floor".into(), Box::new(floor)));
