@@ -96,7 +96,7 @@ fn slack<'a>(simulation: &mut Simulation<'a>, pod: PodView<'a>, nodes: &Contende
         _ => Reliance::OtherWorkloads,
     });
     let reliance = reliance.max().unwrap_or(Reliance::None);
-    Slack { size, reach: simulation.share(&reach), places: nodes.feasible, headroom, reliance }
+    Slack { size, reach: simulation.share(&reach), places: nodes.open, headroom, reliance }
 }
 
 /// Places the replacement of a pod that is leaving, and the Pending pods that get its room.

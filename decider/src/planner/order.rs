@@ -26,7 +26,7 @@ pub(super) struct Slack<'a> {
     pub(super) size: &'a Resources,
     /// The nodes that it could get if they were empty.
     pub(super) reach: Rc<NodeSet>,
-    /// How many nodes it fits.
+    /// How many nodes it fits, other than avoided ones.
     pub(super) places: usize,
     /// What its own node has left once it is there.
     pub(super) headroom: Resources,

@@ -24,7 +24,7 @@ pub(crate) struct Clash<'a> {
 pub(crate) struct Prospects<'a> {
     /// The nodes that it could get if they were empty.
     pub(crate) reach: NodeSet,
-    /// Those of them that have room for it, without the undecided replacements.
+    /// Those of them that are not avoided and have room for it, without the undecided replacements.
     pub(crate) roomy: NodeSet,
     /// Those of them that pass the other filters too.
     pub(crate) places: NodeSet,
@@ -36,7 +36,8 @@ pub(crate) struct Prospects<'a> {
 impl<'a> Scheduler<'a> {
     pub(crate) fn prospects(&mut self, placement: &Placement<'a>, pod: PodView<'a>) -> Prospects<'a> {
         let reach = self.reach(placement, pod);
-        let roomy = reach.clone().and(self.room.fitting(placement, pod, World::Certain));
+        let mut roomy = reach.clone().and(self.room.fitting(placement, pod, World::Certain));
+        roomy.remove(&placement.avoided.repelling(&pod.node_rules.tolerations));
         let places = self.filter(placement, pod, World::Certain).nodes.and(&roomy);
         let mut clashes = Vec::from_iter(self.attached.clash(placement.cluster, pod, &places));
         for (_, counter) in [self.host_claims(placement, pod), self.foes(placement, pod)].concat() {

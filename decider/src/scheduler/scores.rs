@@ -74,8 +74,8 @@ pub(crate) struct Contenders {
     /// It has the top score, and of those the first name.
     pub(crate) first: NodeId,
     pub(crate) all: NodeSet,
-    /// How many nodes pass the filters.
-    pub(crate) feasible: usize,
+    /// How many nodes pass the filters, and are not avoided.
+    pub(crate) open: usize,
     /// The share of the scheduler's samples that hold only avoided nodes. `all` leaves that risk out.
     pub(crate) astray: f64,
 }
@@ -134,7 +134,7 @@ impl<'a> Scheduler<'a> {
         }
         let first = first.unwrap_or_default();
         let astray = steered_samples.map_or(0.0, |samples| self.orders.share_without(samples, &open));
-        Contenders { first, all: all.with([first]), feasible: feasible.len(), astray }
+        Contenders { first, all: all.with([first]), open: open.len(), astray }
     }
 }
 

@@ -189,3 +189,22 @@ fn no_node_is_tainted_until_a_window_opens() {
     assert_eq!((first.avoided().len(), first.recheck_in()), (0, Some(36_000)));
     assert_eq!(later(&cluster, policy(), &first, 36_000).evicted().len(), 1);
 }
+
+#[test]
+fn room_on_an_avoided_node_lets_no_pod_overtake_a_larger_one() {
+    let draining = node("going").avoided("consolidate", 60).pods([pod("large").cpu(3000), pod("small").cpu(2000)]);
+    let cluster = cluster([stayer("a", 6), stayer("b", 8), draining, node("gone").avoided("consolidate", 60)]);
+    let plan = cluster.moves(consolidating("targetUtilization: 100"));
+    assert_eq!(plan.landings(), [("large", "a"), ("small", "b")]);
+    assert_eq!(plan.evictions[0].order.unwrap().overtakers, 0);
+}
+
+#[test]
+fn a_pod_waits_if_an_earlier_tie_could_leave_it_only_avoided_nodes() {
+    let ssd = |node: Node| node.label("disk", "ssd");
+    let pods = [pod("any").cpu(2000), pod("picky").cpu(1500).selecting("disk", "ssd")];
+    let draining = ssd(node("going")).avoided("consolidate", 60).pods(pods);
+    let cluster = cluster([stayer("a", 8), ssd(stayer("b", 8)), draining]);
+    let plan = cluster.moves(consolidating("targetUtilization: 100"));
+    assert_eq!((plan.evicted(), plan.kept("picky")), (vec!["any".into()], Some(Cause::AwaitsLanding)));
+}
