@@ -115,7 +115,7 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// Evicts as many of a rehearsed group as may go now. A pod goes ahead of one that must wait only if
-    /// all that wait still have a place afterwards. Returns the verdict that each offer had at first.
+    /// all that wait still have a place, and one to spare. Returns the verdict that each offer had at first.
     pub(crate) fn carry_out(&mut self, offers: &[Offer<'a>], want: Want<'_, 'a>) -> Vec<Verdict> {
         let (marks, verdicts): (Vec<_>, Vec<_>) =
             offers.iter().map(|offer| (self.mark(), self.offer(offer.clone(), want))).unzip();
@@ -139,14 +139,21 @@ impl<'a> Planner<'_, 'a> {
 
     fn leaves_room_for_the_rest(&mut self, offers: &[Offer<'a>], want: Want<'_, 'a>) -> bool {
         let stance = std::mem::replace(&mut self.stance, Stance::Finishing);
-        let waiting: Vec<_> =
-            offers.iter().map(|offer| offer.pod).filter(|&pod| !self.placement().is_evicted(pod)).collect();
+        let has_gone = |offer: &Offer<'a>| self.placement().is_evicted(offer.pod);
+        let last_gone = offers.iter().rposition(has_gone).unwrap_or(0);
+        let waiting: Vec<_> = offers.iter().enumerate().filter(|(_, offer)| !has_gone(offer)).collect();
         let gone_ahead = offers.len() - waiting.len();
         let has_room = self.tentatively(|planner| {
-            waiting.into_iter().enumerate().all(|(at, pod)| {
+            waiting.into_iter().enumerate().all(|(at, (position, &Offer { pod, .. }))| {
                 let spare = spare_places(gone_ahead + at);
-                (spare == 1 || planner.has_room_for(pod, spare))
-                    && planner.free_to_go(pod).and_then(|mover| planner.rehearse_move(mover, want)).is_ok()
+                let (scheduler, placement) = planner.session.simulation.scheduler();
+                // Plan after plan lets a few more pass a pod that waits, so its margin must outlast the drift of all.
+                let has_margin = if position < last_gone {
+                    scheduler.has_places_for(placement, pod, 2 * spare)
+                } else {
+                    spare == 1 || scheduler.has_room_for(placement, pod, spare)
+                };
+                has_margin && planner.free_to_go(pod).and_then(|mover| planner.rehearse_move(mover, want)).is_ok()
             })
         });
         self.stance = stance;

@@ -172,8 +172,20 @@ impl<'a> Scheduler<'a> {
 
     /// Whether the nodes that are not avoided have room for this many pods like this one, once evicted pods have gone.
     pub(crate) fn has_room_for(&mut self, placement: &Placement<'a>, pod: PodView<'a>, pods: i64) -> bool {
-        let (size, mut slots) = (placement.cluster.size_to_place(pod), 0i64);
-        self.with_room(placement, pod, World::Gone).iter().any(|node| {
+        let nodes = self.with_room(placement, pod, World::Gone);
+        self.would_hold(&nodes, placement.cluster.size_to_place(pod), pods)
+    }
+
+    /// The same, but only of the nodes that pass its affinity, spread and other filters too.
+    pub(crate) fn has_places_for(&mut self, placement: &Placement<'a>, pod: PodView<'a>, pods: i64) -> bool {
+        let mut nodes = self.feasible(placement, pod, World::Gone);
+        nodes.remove(placement.avoided.all());
+        self.would_hold(&nodes, placement.cluster.size_to_place(pod), pods)
+    }
+
+    fn would_hold(&self, nodes: &NodeSet, size: &Resources, pods: i64) -> bool {
+        let mut slots = 0i64;
+        nodes.iter().any(|node| {
             slots = slots.saturating_add(self.room.slots(size, node, World::Gone));
             slots >= pods
         })

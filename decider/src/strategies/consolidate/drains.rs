@@ -122,12 +122,16 @@ impl<'a> Run<'_, '_, 'a> {
         let verdicts = self.planner.carry_out(&offers, Want::AWAY);
 
         let (cluster, now) = (self.planner.cluster(), self.planner.now());
-        let mut paced = cluster.no_nodes();
+        let (mut paced, mut hindered, mut queued) = (cluster.no_nodes(), cluster.no_nodes(), cluster.no_nodes());
         for (mover, verdict) in pods.iter().zip(verdicts) {
             use Cause::{NamespaceLimit, NodeLimit, Paced, RateLimit, TotalLimit};
             if matches!(verdict, Verdict::Kept(TotalLimit | NodeLimit | NamespaceLimit | RateLimit | Paced)) {
                 paced = paced.with(mover.pod.at);
-            } else if verdict.is_evicted() && cluster.nodes.len() > ALWAYS_SCORED {
+            } else if !verdict.is_evicted() {
+                hindered = hindered.with(mover.pod.at);
+            } else if !self.planner.placement().is_evicted(mover.pod) {
+                queued = queued.with(mover.pod.at);
+            } else if cluster.nodes.len() > ALWAYS_SCORED {
                 self.planner.carry().set(&mover.pod.workload().id(), MOVED, now);
             }
         }
@@ -139,6 +143,9 @@ impl<'a> Run<'_, '_, 'a> {
                 // The policy's own limits only slow a drain, so its clock starts again.
                 self.planner.restart_node_clock(drain.node, &progress(drain));
                 self.list(drain, "is being emptied, as fast as the limits allow", None);
+            } else if queued.contains(drain.node) && !hindered.contains(drain.node) {
+                self.planner.restart_node_clock(drain.node, &progress(drain));
+                self.list(drain, "is being emptied, once larger pods of other nodes have moved", None);
             } else {
                 let deadline = self.planner.node_since(drain.node, &progress(drain)) + PATIENCE;
                 self.list(drain, "is being emptied", Some(deadline));

@@ -208,3 +208,26 @@ fn a_pod_waits_if_an_earlier_tie_could_leave_it_only_avoided_nodes() {
     let plan = cluster.moves(consolidating("targetUtilization: 100"));
     assert_eq!((plan.evicted(), plan.kept("picky")), (vec!["any".into()], Some(Cause::AwaitsLanding)));
 }
+
+#[test]
+fn a_small_pod_goes_ahead_of_one_that_waits_only_if_that_keeps_a_place_to_spare() {
+    let evicted = |large: Pod, others: Node| {
+        let draining = node("going").avoided("consolidate", 60).pods([large.cpu(3000), pod("small").cpu(500)]);
+        let cluster = cluster([stayer("a", 6), others, draining]).budget("large", "large", 0);
+        cluster.moves(consolidating("targetUtilization: 100")).evicted()
+    };
+    assert_eq!(evicted(pod("large"), stayer("b", 6)), ["small"]);
+    assert_eq!(evicted(pod("large"), stayer("b", 9)), NONE);
+    assert_eq!(evicted(pod("large").avoiding("fixed-b", HOST), stayer("b", 6)), NONE);
+}
+
+#[test]
+fn a_node_that_only_waits_behind_a_stalled_one_is_not_let_go_with_it() {
+    let going = |name: &str, cpu| node(name).avoided("consolidate", 60).pods([pod(name).cpu(cpu)]);
+    let cluster = cluster([stayer("a", 6), going("large", 3000), going("small", 500)]).budget("large", "large", 0);
+    let policy = || consolidating("targetUtilization: 100, maxNodesAtOnce: 2");
+    let first = cluster.moves(policy());
+    assert_eq!((first.avoided(), first.evictions.len()), (vec!["large", "small"], 0));
+    let last = later(&cluster, policy(), &later(&cluster, policy(), &first, 1500), 1800);
+    assert_eq!((last.avoided(), last.evicted()), (vec!["small"], vec!["small".into()]));
+}
