@@ -7,7 +7,7 @@ use reseat_proto::{marks::TEMPLATE_HASH, v1::SpreadConstraint};
 
 use super::{FilterResults, Scheduler, Set, World, affinity::Counted};
 use crate::cluster::{
-    Cluster, CounterId, Matcher, NamespaceId, NodeId, NodeSet, NodeValues, Placement, PodView, Topology,
+    Cluster, CounterId, Matcher, NamespaceId, NodeId, NodeSet, NodeValues, Placement, PodId, PodView, Topology,
 };
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -21,7 +21,7 @@ type Controller<'a> = (NamespaceId, &'a str, &'a str);
 
 /// The pods of each controller.
 #[derive(Default)]
-pub(super) struct Siblings<'a>(OnceCell<HashMap<Controller<'a>, Vec<PodView<'a>>>>);
+pub(super) struct Siblings<'a>(OnceCell<HashMap<Controller<'a>, Vec<PodId>>>);
 
 impl<'a> Siblings<'a> {
     fn key(pod: PodView<'a>) -> Option<Controller<'a>> {
@@ -33,17 +33,17 @@ impl<'a> Siblings<'a> {
         ))
     }
 
-    fn of(&self, cluster: &Cluster<'a>, key: Controller<'a>) -> impl Iterator<Item = PodView<'a>> {
+    fn of(&self, cluster: &'a Cluster<'a>, key: Controller<'a>) -> impl Iterator<Item = PodView<'a>> {
         let all = self.0.get_or_init(|| {
             let mut all = HashMap::<_, Vec<_>>::default();
-            cluster
-                .pods
-                .iter()
-                .filter_map(|&pod| Some((Self::key(pod)?, pod)))
-                .for_each(|(key, pod)| all.entry(key).or_default().push(pod));
+            for &pod in cluster.pods.iter() {
+                if let Some(key) = Self::key(pod) {
+                    all.entry(key).or_default().push(pod.id);
+                }
+            }
             all
         });
-        all.get(&key).into_iter().flatten().copied()
+        all.get(&key).into_iter().flatten().map(|&id| cluster.pods[id])
     }
 }
 

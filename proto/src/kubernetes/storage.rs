@@ -107,7 +107,8 @@ pub(super) fn volume(Outline { metadata, spec: Or(spec), .. }: Outline<'_, Volum
         zones: metadata.labels.labels(is_zonal),
         csi_driver: migrated.map_or_else(|| spec.csi.name.owned(), |disk| disk.csi_driver),
         many_nodes: allows_many_nodes(&spec.access_modes),
-        node_affinity: spec.node_affinity.0.required,
+        // A copy's lists have no room to spare, which saves two thirds of their size.
+        node_affinity: spec.node_affinity.required.clone(),
     }
 }
 
