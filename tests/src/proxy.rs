@@ -134,7 +134,9 @@ impl Proxy {
 }
 
 async fn handle(shared: Arc<Shared>, request: Request<Bytes>) -> io::Result<Response<Body>> {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
+    // Only the type of an answer is passed on, so it must not be compressed.
+    head.headers.remove(http::header::ACCEPT_ENCODING);
     let seen = Seen {
         method: head.method.to_string(),
         path: head.uri.to_string(),
