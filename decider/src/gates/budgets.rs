@@ -9,10 +9,12 @@ pub(crate) struct Budgets<'a> {
     left: Vec<(&'a Budget, i64)>,
     /// By group: the first two budgets that cover it. More change nothing.
     covering: Vec<[Option<u32>; 2]>,
+    /// Whether the `EvictionsInBackground` feature gate is on.
+    evicts_in_background: bool,
 }
 
 impl<'a> Budgets<'a> {
-    pub(crate) fn new(cluster: &Cluster<'a>) -> Self {
+    pub(crate) fn new(cluster: &Cluster<'a>, evicts_in_background: bool) -> Self {
         let mut covering = vec![[None; 2]; cluster.group_count()];
         let left = cluster.budgets.iter().enumerate().map(|(at, budget)| {
             for group in cluster.groups_matching(&cluster.matcher_in(&budget.namespace, budget.selector.as_ref())) {
@@ -22,7 +24,7 @@ impl<'a> Budgets<'a> {
             }
             (budget, if budget.outdated { 0 } else { budget.disruptions_allowed.into() })
         });
-        Self { left: left.collect(), covering }
+        Self { left: left.collect(), covering, evicts_in_background }
     }
 
     pub(crate) fn of(&self, pod: PodView<'_>) -> Option<&'a Budget> {
@@ -33,7 +35,7 @@ impl<'a> Budgets<'a> {
     fn drawn_on(&self, pod: PodView<'_>) -> Result<Option<usize>, Obstacle> {
         let bypasses = pod.terminal || pod.state.terminating || pod.state.phase() == Phase::Pending;
         // The webhook of a request-evict-only pod answers before any budget is looked at.
-        if bypasses || pod.is_request_evict_only() {
+        if bypasses || self.evicts_in_background && pod.is_request_evict_only() {
             return Ok(None);
         }
         match self.covering[pod.group].map(|at| at.map(|at| (at as usize, self.left[at as usize].0))) {

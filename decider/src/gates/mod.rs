@@ -147,7 +147,8 @@ impl<'c> Candidate<'c> {
                 };
                 !self.facts.budget().is_some_and(never_allows) && (is_moving() || is_finishing)
             }
-            Cause::MaxUnavailable | Cause::NotReplaced => is_moving() || is_finishing,
+            Cause::MaxUnavailable => is_moving() || is_finishing,
+            Cause::NotReplaced => is_finishing || self.only_waits_for_other_moves(),
             Cause::BackingOff | Cause::Cooldown | Cause::MinPodAge => is_finishing,
             _ => false,
         }

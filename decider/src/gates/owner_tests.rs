@@ -109,6 +109,36 @@ fn an_ordered_set_moves_one_pod_at_a_time_and_none_above_an_unready_one() {
 }
 
 #[test]
+fn pods_that_a_stalled_scale_down_has_left_do_not_make_up_for_an_unready_one() {
+    let others = [of_set("db-0").unready(), of_set("db-1"), of_set("db-3")];
+    let cluster = retiring([of_set("db-2")], [node("new").pods(others)]);
+    let plan = cluster.owner("StatefulSet", "db", json!({"replicas": 3})).plan(untainting().landing());
+    assert_eq!(plan.kept("db-2"), Some(Cause::NotReplaced));
+}
+
+#[test]
+fn no_drain_starts_that_an_unready_pod_of_an_ordered_set_would_stop() {
+    let evicted = |between: Pod| {
+        let (staying, going) = ([between, pod("fixed").bare()], ["db-0", "db-2"].map(of_set));
+        let cluster = cluster([node("going").pods(going), node("staying").pods(staying)]);
+        let owned = cluster.owner("StatefulSet", "db", json!({"replicas": 3}));
+        owned.moves(policy("ConsolidateNodes", "{underusedForSeconds: 0}")).evicted()
+    };
+    assert_eq!(evicted(of_set("db-1")), ["db-0"]);
+    assert_eq!(evicted(of_set("db-1").unready()), NONE);
+}
+
+#[test]
+fn without_background_evictions_a_vm_is_held_by_its_budget() {
+    let cluster = leaving([pod("vm").annotation(REQUEST_ONLY, "")]).budget("vm", "vm", 0);
+    let kept = [false, true].map(|ignore_background| {
+        let context = Context { history: History { ignore_background, ..History::default() }, ..Context::default() };
+        cluster.plan_with(untainting(), NOON, &context).kept("vm")
+    });
+    assert_eq!(kept, [None, Some(Cause::Budget)]);
+}
+
+#[test]
 fn a_running_job_loses_a_pod_only_for_its_health_or_on_its_own_request() {
     let cluster = leaving([
         of_job("working"),

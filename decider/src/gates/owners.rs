@@ -2,7 +2,7 @@
 //!
 //! Where an owner is not known, or has no status yet, these gates go by the pods.
 
-use reseat_proto::v1::{Cause, Controller, Kind};
+use reseat_proto::v1::{Cause, Controller, Kind, Obstacle};
 
 use super::{Candidate, Gate, Replicas, keep_if, protections::asks_for_eviction};
 use crate::policy::Concern;
@@ -38,6 +38,39 @@ impl Candidate<'_> {
 
     fn is_controlled_by(&self, kind: &str) -> bool {
         self.pod.controller().is_some_and(|owner| owner.kind == kind)
+    }
+
+    /// The name of its StatefulSet and its ordinal, if the pod's name has that form.
+    fn ordinal(&self) -> Option<(&str, i32)> {
+        let (set, ordinal) = self.pod.name.rsplit_once('-')?;
+        Some((set, ordinal.parse().ok()?))
+    }
+
+    /// Whether its landing depends on the order of a StatefulSet. One that is not known is taken to be `OrderedReady`.
+    fn is_replaced_in_order(&self) -> bool {
+        self.rules.requires_landing()
+            && self.is_controlled_by("StatefulSet")
+            && !self.pod.is_terminal()
+            && self.ordinal().is_some()
+            && self.owner().is_none_or(|owner| !owner.parallel)
+    }
+
+    /// The pods of a lower ordinal that are missing, unready or being moved, up to `most` of them.
+    fn unready_predecessors(&self, most: usize) -> Vec<String> {
+        let Some((set, ordinal)) = self.ordinal() else { return Vec::new() };
+        let (owner, Replicas { total, available, .. }) = (self.owner(), self.facts.replicas());
+        // A set that has just the pods that it wants, and all of them ready, needs no search.
+        if owner.is_some_and(|owner| available == total && total == i64::from(owner.wanted)) {
+            return Vec::new();
+        }
+        let names = (owner.map_or(0, |owner| owner.first_ordinal)..ordinal).map(|lower| format!("{set}-{lower}"));
+        names.filter(|name| !self.facts.is_available(name)).take(most).collect()
+    }
+
+    /// Whether its owner will replace it once the workload's other moves have ended.
+    pub(super) fn only_waits_for_other_moves(&self) -> bool {
+        let moving = self.facts.replicas().moving.max(0) as usize;
+        moving > 0 && (!self.is_replaced_in_order() || self.unready_predecessors(moving + 1).len() <= moving)
     }
 
     /// Whether only a live migration keeps this eviction from taking a workload's last ready pod down.
@@ -88,28 +121,19 @@ pub(super) fn owner_creates_pods(candidate @ &Candidate { rules, pod, facts, .. 
 }
 
 /// An `OrderedReady` StatefulSet creates a pod only while all of a lower ordinal are ready.
-pub(super) fn is_next_in_order(candidate @ &Candidate { rules, pod, facts, .. }: &Candidate<'_>) -> Gate {
-    if !rules.requires_landing() || !candidate.is_controlled_by("StatefulSet") || pod.is_terminal() {
+pub(super) fn is_next_in_order(candidate: &Candidate<'_>) -> Gate {
+    if !candidate.is_replaced_in_order() {
         return Ok(());
     }
-    let (owner, replicas) = (candidate.owner(), facts.replicas());
-    let Some((set, Ok(ordinal))) = pod.name.rsplit_once('-').map(|(set, ordinal)| (set, ordinal.parse::<i32>())) else {
-        return Ok(());
-    };
-    if owner.is_some_and(|owner| owner.parallel) {
-        return Ok(());
+    let is_moving = candidate.facts.replicas().moving > 0;
+    keep_if(is_moving, Cause::NotReplaced, || "its StatefulSet replaces one pod at a time")?;
+    match candidate.unready_predecessors(1).pop() {
+        Some(name) => Err(Obstacle::new(
+            Cause::NotReplaced,
+            format!("its StatefulSet would not replace it while {name} is not ready"),
+        )),
+        None => Ok(()),
     }
-    keep_if(replicas.moving > 0, Cause::NotReplaced, || "its StatefulSet replaces one pod at a time")?;
-    if owner.is_some_and(|owner| replicas.available >= owner.wanted.into()) {
-        return Ok(());
-    }
-    for lower in owner.map_or(0, |owner| owner.first_ordinal)..ordinal {
-        let name = format!("{set}-{lower}");
-        keep_if(!facts.is_available(&name), Cause::NotReplaced, || {
-            format!("its StatefulSet would not replace it while {name} is not ready")
-        })?;
-    }
-    Ok(())
 }
 
 pub(super) fn workload_can_spare(candidate @ &Candidate { rules, pod, facts, .. }: &Candidate<'_>) -> Gate {

@@ -93,7 +93,7 @@ impl<'a> Simulation<'a> {
             steps: Vec::new(),
             placement: Placement::new(cluster),
             tally: Tally::for_policy(policy),
-            budgets: Budgets::new(cluster),
+            budgets: Budgets::new(cluster, !context.history.ignore_background),
             workloads: Workloads::default(),
             pending: 0,
             waiting: Vec::new(),

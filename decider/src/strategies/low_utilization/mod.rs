@@ -215,6 +215,19 @@ mod tests {
     }
 
     #[test]
+    fn a_pod_that_was_shrunk_in_place_burdens_its_new_node_with_its_templates_size() {
+        let kept = |cores: i64| {
+            let containers = json!([{"name": "main", "resources": {"requests": {"cpu": cores}}}]);
+            let hot = node("hot").pods([pod("fixed").bare().cpu(5000), pod("shrunk").cpu(1000)]);
+            let cluster = cluster([hot, node("idle").cpu(6)]);
+            let owned =
+                cluster.owner("ReplicaSet", "shrunk", json!({"template": {"spec": {"containers": containers}}}));
+            owned.plan(balancing("").landing()).kept("shrunk")
+        };
+        assert_eq!([3, 4].map(kept), [None, Some(Cause::WouldNotHelp)]);
+    }
+
+    #[test]
     fn stops_when_the_underused_nodes_are_full() {
         assert_eq!(cluster([hot(), node("idle").cpu(4)]).plan(balancing("")).evicted().len(), 2);
         assert_eq!(cluster([hot(), node("idle").cordoned()]).plan(balancing("")).evicted(), NONE);

@@ -88,7 +88,13 @@ impl<'a> Pass<'_, 'a> {
             let Some(Candidate { pod, screening, amounts }) = next.map(|at| candidates.remove(at)) else { return };
             let offer = self.offer(pod, amounts.as_deref(), &usage, worst);
             let amounts = amounts.unwrap_or_default();
-            let objection = |_: &_, _, node| self.loads.overloads(node, &amounts, &self.scale);
+            // A pod that was shrunk in place comes back larger than it leaves.
+            let arriving = if is_careful && args.source == Source::Requests {
+                utilization::each(planner.cluster().size_to_place(pod), &self.scale.resources)
+            } else {
+                amounts.clone()
+            };
+            let objection = |_: &_, _, node| self.loads.overloads(node, &arriving, &self.scale);
             let landing = match planner.decide(offer, screening, Want::Elsewhere(&objection)) {
                 Verdict::Evicted { landing } => landing,
                 // It goes with the next plan, so no other pod needs to go in its place.
@@ -98,13 +104,13 @@ impl<'a> Pass<'_, 'a> {
             };
             allowed -= 1;
             utilization::subtract(&mut usage.used, &amounts);
-            self.headroom.take(&amounts);
+            self.headroom.take(&arriving);
             self.usages[usage.node] = Some(usage.clone());
             if planner.placement().is_evicted(pod) {
                 self.loads.add(usage.node, &amounts, -1);
             }
             if let Some(node) = landing {
-                self.loads.add(node, &amounts, 1);
+                self.loads.add(node, &arriving, 1);
             }
         }
     }
