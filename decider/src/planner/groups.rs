@@ -4,12 +4,15 @@
 //! budgets and pacing do not count there, since they only delay. It then carries the group out as far as
 //! those allow now, and later plans do the rest.
 
-use reseat_proto::v1::{Cause, Obstacle};
+use std::time::Duration;
+
+use reseat_proto::v1::{Cause, Charge, Obstacle};
 
 use super::{Evicted, Offer, Planner, Verdict, Want};
 use crate::{
     cluster::PodView,
     gates::{Gate, Stance, Tally},
+    policy::additions::lasting,
     simulation::Checkpoint,
 };
 
@@ -21,6 +24,8 @@ const HALVINGS: usize = 3;
 pub(crate) struct Mover<'a> {
     pub(crate) pod: PodView<'a>,
     replace_first: bool,
+    /// How long its workload's next pod must wait after this one, by `pauseWithoutBudget`.
+    pub(crate) pause: Duration,
 }
 
 /// How many places a replacement needs, if this many others land before it. Ties and the order of events make
@@ -48,20 +53,25 @@ impl<'a> Planner<'_, 'a> {
     /// Passes if whatever keeps the pod now will pass. It says nothing of where the replacement lands.
     pub(crate) fn free_to_go(&mut self, pod: PodView<'a>) -> Result<Mover<'a>, Obstacle> {
         let (budgets, nothing_spent) = (self.session.simulation.budgets(), Tally::for_policy(self.session.policy));
-        let replace_first = self.ask_gates_with(&nothing_spent, pod, |candidate| {
+        let (replace_first, is_paced) = self.ask_gates_with(&nothing_spent, pod, |candidate| {
             candidate.check_what_lasts(self.stance)?;
-            let replace_first = candidate.charge().replace_first;
-            let Err(obstacle) = budgets.admit(pod, replace_first) else { return Ok(replace_first) };
+            let &Charge { replace_first, paced, .. } = candidate.charge();
+            let Err(obstacle) = budgets.admit(pod, replace_first) else { return Ok((replace_first, paced)) };
             let is_only_spent = obstacle.cause() == Cause::Budget
                 && budgets.of(pod).is_some_and(|budget| budget.disruptions_allowed > 0 && !budget.forbids);
-            if is_only_spent || candidate.will_pass(&obstacle, self.stance) { Ok(replace_first) } else { Err(obstacle) }
+            if is_only_spent || candidate.will_pass(&obstacle, self.stance) {
+                Ok((replace_first, paced))
+            } else {
+                Err(obstacle)
+            }
         })?;
         self.fits(pod)?;
-        Ok(Mover { pod, replace_first })
+        let pause = if is_paced { lasting(self.profile.additions.pause_without_budget) } else { None };
+        Ok(Mover { pod, replace_first, pause: pause.unwrap_or_default() })
     }
 
     /// Moves the pod in the simulation, unless its landing is bad. Use it within [`Self::tentatively`].
-    pub(crate) fn rehearse_move(&mut self, Mover { pod, replace_first }: Mover<'a>, want: Want<'_, 'a>) -> Gate {
+    pub(crate) fn rehearse_move(&mut self, Mover { pod, replace_first, .. }: Mover<'a>, want: Want<'_, 'a>) -> Gate {
         self.land(pod, want, self.landing_settings(replace_first).rehearsing())?;
         self.session.simulation.deplete(pod);
         Ok(())
@@ -163,18 +173,22 @@ impl<'a> Planner<'_, 'a> {
     /// The same, but it evicts none if one must wait for longer than its workload's other moves take.
     /// Returns whether the group has started.
     pub(crate) fn carry_out_promptly(&mut self, offers: &[Offer<'a>], want: Want<'_, 'a>) -> bool {
-        use Cause::{AwaitsLanding, Budget, LastReadyReplica, MaxUnavailable, NotReplaced, ReplacingFirst};
+        use Cause::{AwaitsLanding, Budget, LastReadyReplica, MaxUnavailable, NotReplaced, Paced, ReplacingFirst};
         let start = self.mark();
-        let is_prompt = |verdict: &Verdict| {
-            matches!(
-                verdict,
-                Verdict::Evicted { .. }
-                    | Verdict::Kept(
-                        AwaitsLanding | Budget | LastReadyReplica | MaxUnavailable | NotReplaced | ReplacingFirst
-                    )
-            )
+        let verdicts = self.carry_out(offers, want);
+        let follows_a_twin = |pod: PodView<'a>| {
+            offers.iter().any(|twin| twin.pod.workload() == pod.workload() && self.placement().is_evicted(twin.pod))
         };
-        let has_started = self.carry_out(offers, want).iter().all(is_prompt);
+        let has_started = offers.iter().zip(verdicts).all(|(offer, verdict)| match verdict {
+            Verdict::Evicted { .. } => true,
+            Verdict::Kept(Paced) => follows_a_twin(offer.pod),
+            Verdict::Kept(cause) => {
+                matches!(
+                    cause,
+                    AwaitsLanding | Budget | LastReadyReplica | MaxUnavailable | NotReplaced | ReplacingFirst
+                )
+            }
+        });
         if !has_started {
             self.take_back(
                 start,

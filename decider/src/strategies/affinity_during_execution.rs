@@ -155,7 +155,9 @@ impl Strategy for DuringExecution {
                 }
             }
             clocks.sort_by_key(|&(since, ..)| since);
-            violators.extend((!clocks.is_empty()).then_some((pod, clocks)));
+            if !clocks.is_empty() {
+                violators.push((pod, clocks));
+            }
         }
         for (pod, clocks) in violators {
             let still = clocks

@@ -95,6 +95,8 @@ impl TopologySpread {
         };
         let (cluster, mut rules) = (planner.cluster(), Vec::new());
         let (mut shapes, mut distinct, mut counted) = (HashSet::default(), HashSet::default(), HashMap::default());
+        // Without landing, nothing else would show that a domain of avoided nodes gets no replacement.
+        let open = if planner.requires_landing() { planner.nodes().clone() } else { planner.destinations() };
         for pod in planner.pods().filter(|pod| !pod.template.spread_constraints.is_empty()) {
             let shape = (Arc::as_ptr(&pod.template), Arc::as_ptr(&pod.node_rules), pod.group);
             if shapes.contains(&shape) || !self.selects(&pod) || !planner.is_evictable(pod) {
@@ -108,7 +110,7 @@ impl TopologySpread {
                 if distinct.insert((reach, constraint.max_skew, matcher.clone())) {
                     let topology = cluster.topology(key);
                     let nodes: &Rc<_> = counted.entry(reach).or_insert_with(|| {
-                        let nodes = cluster.eligibility(reach.3).counted_by(constraint, planner.nodes().clone());
+                        let nodes = cluster.eligibility(reach.3).counted_by(constraint, open.clone());
                         let domains = topology
                             .members
                             .iter()
@@ -268,6 +270,17 @@ mod tests {
         let soft = zones("ScheduleAnyway", node("c"));
         assert_eq!(soft.plan(policy(NAME, "{}")).evicted(), NONE);
         assert_eq!(soft.plan(policy(NAME, "{constraints: [ScheduleAnyway]}")).evicted().len(), 4);
+    }
+
+    #[test]
+    fn a_domain_whose_nodes_are_all_avoided_is_not_one_to_fill() {
+        let with =
+            |name, count| node(name).pods(replicas(name, count, |pod| pod.app("web").spread(HOST, "ScheduleAnyway")));
+        let evicted = |empty: Node| {
+            let cluster = cluster([with("a", 2), with("b", 2), with("c", 1), empty]);
+            cluster.plan(policy(NAME, "{constraints: [ScheduleAnyway]}")).evictions.len()
+        };
+        assert_eq!([node("d"), node("d").avoided("consolidate", 60)].map(evicted), [1, 0]);
     }
 
     #[test]

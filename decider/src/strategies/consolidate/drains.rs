@@ -79,13 +79,23 @@ impl<'a> Run<'_, '_, 'a> {
         self.planner.cluster().pods_on(node).any(|pod| occupies(&pod) && self.planner.placement().is_evicted(pod))
     }
 
+    /// With those whose eviction has begun, since that may come to nothing.
+    fn pods_left(&self, node: NodeId) -> usize {
+        self.planner.cluster().pods_on(node).filter(|pod| occupies(pod)).count()
+    }
+
+    /// The name of a clock that starts again whenever a pod leaves the node.
+    fn progress(&self, node: NodeId) -> String {
+        format!("{} pods left", self.pods_left(node))
+    }
+
     fn let_go(&mut self, node: NodeId, why: String) {
         self.notes.insert(node, format!("it is let go, because {why}"));
         self.planner.let_go(node, why);
     }
 
     fn list(&mut self, drain: &Drain<'a>, state: &str, deadline: Option<Time>) {
-        let leaving = self.planner.cluster().pods_on(drain.node).filter(|pod| occupies(pod)).count();
+        let leaving = self.pods_left(drain.node);
         let listing = Avoided { deadline: deadline.map(Into::into), ..self.listing(drain.node, state, leaving) };
         self.notes.insert(drain.node, format!("it {state}"));
         self.planner.list_avoided(drain.node, listing);
@@ -137,17 +147,18 @@ impl<'a> Run<'_, '_, 'a> {
         }
         let batch = self.batch_size(drains.iter());
         for (turn, drain) in drains.iter().enumerate() {
+            let progress = self.progress(drain.node);
             if turn >= batch {
                 self.list(drain, "waits for its turn to be emptied", None);
             } else if paced.contains(drain.node) {
                 // The policy's own limits only slow a drain, so its clock starts again.
-                self.planner.restart_node_clock(drain.node, &progress(drain));
+                self.planner.restart_node_clock(drain.node, &progress);
                 self.list(drain, "is being emptied, as fast as the limits allow", None);
             } else if queued.contains(drain.node) && !hindered.contains(drain.node) {
-                self.planner.restart_node_clock(drain.node, &progress(drain));
+                self.planner.restart_node_clock(drain.node, &progress);
                 self.list(drain, "is being emptied, once larger pods of other nodes have moved", None);
             } else {
-                let deadline = self.planner.node_since(drain.node, &progress(drain)) + PATIENCE;
+                let deadline = self.planner.node_since(drain.node, &progress) + PATIENCE;
                 self.list(drain, "is being emptied", Some(deadline));
             }
         }
@@ -176,7 +187,8 @@ impl<'a> Run<'_, '_, 'a> {
     fn give_up_on_stalled(&mut self, drains: &mut Vec<Drain<'a>>) {
         for turn in (0..self.batch_size(drains.iter())).rev() {
             let node = drains[turn].node;
-            if self.planner.now() >= self.planner.node_since(node, &progress(&drains[turn])) + PATIENCE {
+            let progress = self.progress(node);
+            if self.planner.now() >= self.planner.node_since(node, &progress) + PATIENCE {
                 self.let_go(node, "no pod has left it for 30 minutes".into());
                 drains.remove(turn);
             }
@@ -240,9 +252,4 @@ impl<'a> Run<'_, '_, 'a> {
         }
         Err(fewest.unwrap_or_default())
     }
-}
-
-/// The name of a clock that starts again whenever a pod leaves the node.
-fn progress(drain: &Drain<'_>) -> String {
-    format!("{} pods left", drain.pods.len())
 }

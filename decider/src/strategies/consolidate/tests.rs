@@ -111,6 +111,17 @@ fn a_drain_waits_for_a_spent_budget_for_half_an_hour() {
 }
 
 #[test]
+fn an_eviction_that_is_begun_and_comes_to_nothing_is_no_progress() {
+    let cluster = cluster([stayer("a", 2), with_web(node("b").avoided("consolidate", 60), 2)]).budget("web", "web", 0);
+    let first = cluster.moves(consolidating(""));
+    let charge = crate::Tally::charge_for(&cluster.snapshot().pods[1], NOON);
+    let history = v1::History { charges: vec![charge], ..Default::default() };
+    let context = Context { history, carry: first.carry.clone(), ..able() };
+    let meanwhile = cluster.plan_with(consolidating(""), Time::from_seconds(NOON.seconds() + 900), &context);
+    assert_eq!(later(&cluster, consolidating(""), &meanwhile, 1800).avoided(), NONE);
+}
+
+#[test]
 fn a_drain_whose_room_has_gone_is_let_go_and_left_alone() {
     let tight = cluster([stayer("a", 9), with_web(node("b").avoided("consolidate", 60), 2)]).moves(consolidating(""));
     assert_eq!((tight.avoided().len(), tight.evictions.len()), (0, 0));

@@ -88,9 +88,25 @@ impl MakeRoom {
     fn take_up_rooms(planner: &mut Planner<'_, '_>) -> Vec<NodeId> {
         let mut nodes = planner.inherited_taints();
         for node in nodes.extract_if(.., |node| planner.now() >= planner.brief_deadline(*node)).collect::<Vec<_>>() {
-            planner.let_go(node, "no Pending pod has taken its room in ten minutes".into());
+            let since = planner.tainted_since(node);
+            let has_come = |pod: PodView<'_>| pod.condition("PodScheduled").is_some_and(|(_, time)| time > since);
+            if planner.cluster().pods_on(node).any(has_come) {
+                planner.stop_avoiding(node);
+            } else {
+                planner.let_go(node, "no Pending pod has taken its room in ten minutes".into());
+            }
         }
         nodes
+    }
+
+    /// The Pending pods that get one of these nodes, once its pods have terminated and the scheduler has tried again.
+    fn rooms_made<'a>(planner: &Planner<'_, 'a>, inherited: &[NodeId]) -> Vec<(PodView<'a>, NodeId)> {
+        let is_refused = |pod: &PodView<'a>| {
+            pod.node.is_empty() && pod.condition("PodScheduled").is_some_and(|(it, _)| it.reason == "Unschedulable")
+        };
+        let refused = planner.cluster().pods.iter().copied().filter(is_refused);
+        let arrivals = refused.filter_map(|pod| Some((pod, planner.placement().arrival(pod)?)));
+        arrivals.filter(|(_, node)| inherited.contains(node)).collect()
     }
 
     fn list<'a>(planner: &mut Planner<'_, 'a>, pod: PodView<'a>, node: NodeId, pods_left: usize) {
@@ -158,13 +174,13 @@ impl Strategy for MakeRoom {
         }
         let inherited = Self::take_up_rooms(planner);
         let (mut wanting, mut open) = (Vec::new(), Vec::new());
+        for (pod, node) in Self::rooms_made(planner, &inherited) {
+            Self::list(planner, pod, node, 0);
+            open.push(Room::made(planner, pod, node));
+        }
         for pod in planner.refused_pods() {
             match planner.placement().arrival(pod) {
-                // Its room is made, but for pods that have yet to terminate.
-                Some(node) if inherited.contains(&node) => {
-                    Self::list(planner, pod, node, 0);
-                    open.push(Room::made(planner, pod, node));
-                }
+                Some(node) if inherited.contains(&node) => {}
                 Some(_) => planner.note(pod, || "it gets a node once pods that are on their way out have gone".into()),
                 None => match self.objection(planner, pod) {
                     Some(why) => planner.note(pod, || why),

@@ -1,6 +1,6 @@
 //! Picks a node for each Pending pod, and the fewest pods to move off it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use reseat_proto::v1::Resources;
@@ -15,6 +15,8 @@ use crate::{
 
 /// How many sets of pods of each size are tried on one node.
 const MAX_SETS: usize = 200;
+/// A room's taint lasts ten minutes, and its last pod needs some of that time to stop.
+const MAX_PAUSES: Duration = Duration::from_secs(540);
 
 /// The room that is made for one Pending pod.
 pub(super) struct Room<'a> {
@@ -91,6 +93,17 @@ fn fewest(amounts: &[Vec<f64>], most: usize) -> Option<Vec<usize>> {
         search.cover(&lacking, 0, size)
     });
     is_found.then_some(search.taken)
+}
+
+/// The first pod that `pauseWithoutBudget` would keep for too long, behind the earlier ones of its workload.
+fn first_that_is_paced_too_late<'a>(moves: &[Mover<'a>]) -> Option<PodView<'a>> {
+    for (at, Mover { pod, .. }) in moves.iter().enumerate() {
+        let twins = moves[..at].iter().filter(|earlier| earlier.pod.workload() == pod.workload());
+        if twins.fold(Duration::ZERO, |wait, twin| wait.saturating_add(twin.pause)) > MAX_PAUSES {
+            return Some(*pod);
+        }
+    }
+    None
 }
 
 pub(super) struct Rooms<'r, 'p, 'a> {
@@ -215,7 +228,10 @@ impl<'r, 'p, 'a> Rooms<'r, 'p, 'a> {
             }
         }
         let none = || {
-            format!("no node has room for it after moving up to {} pods that may go and have a place", self.max_moves)
+            format!(
+                "no node has room for it after moving up to {} pods that may go within ten minutes and have a place",
+                self.max_moves
+            )
         };
         best.map(|(_, room)| room).ok_or_else(none)
     }
@@ -261,10 +277,19 @@ impl<'r, 'p, 'a> Rooms<'r, 'p, 'a> {
             let amounts: Vec<_> = others.iter().map(|(shares, _)| shares.clone()).collect();
             let moves: Option<Vec<_>> =
                 fewest(&amounts, most)?.into_iter().map(|at| self.mover(others[at].1)).collect();
-            if let Some(moves) = moves {
-                moves.iter().for_each(|mover| free.add(held(mover.pod), 1));
-                return Some(Room { pod, node, moves, free });
+            let Some(moves) = moves else { continue };
+            if let Some(late) = first_that_is_paced_too_late(&moves) {
+                let mut is_after_it = false;
+                others.retain(|(_, other)| {
+                    is_after_it |= other.id == late.id;
+                    !is_after_it || other.workload() != late.workload()
+                });
+                continue;
             }
+            for mover in &moves {
+                free.add(held(mover.pod), 1);
+            }
+            return Some(Room { pod, node, moves, free });
         }
     }
 

@@ -50,6 +50,33 @@ fn it_moves_all_of_the_pods_or_none() {
 }
 
 #[test]
+fn pacing_slows_a_room_that_can_be_made_in_time_and_rules_out_one_that_cannot() {
+    let plan = |twins: usize| {
+        let (paced, others) =
+            (replicas("web", twins, |pod| pod.cpu(500)), ["w", "x", "y", "z"].map(|n| pod(n).cpu(500)));
+        let cluster = cluster([node("a").pods(paced), node("b").pods(others)]).unbound([waiting("large", 10_000)]);
+        cluster.moves(helping("{}").with("reseat: {pauseWithoutBudget: 5m}"))
+    };
+    let (slow, other) = (plan(2), plan(3));
+    assert_eq!((slow.avoided(), slow.evictions.len(), slow.recheck_in()), (vec!["a"], 1, Some(300)));
+    assert_eq!((other.avoided(), other.evictions.len()), (vec!["b"], 4));
+}
+
+#[test]
+fn a_node_whose_room_was_taken_is_not_let_go_however_late_the_next_plan_comes() {
+    let released = |age| {
+        let plan = cluster([
+            node("a").avoided("make-room", 3600).pods([pod("large").condition("PodScheduled", "True", age)]),
+            node("b"),
+        ])
+        .moves(helping("{}"));
+        assert_eq!(plan.avoided(), NONE);
+        plan.released.len()
+    };
+    assert_eq!([3590, 9000].map(released), [0, 1]);
+}
+
+#[test]
 fn a_daemon_sets_pod_gets_room_on_its_own_node() {
     let agent = waiting("agent", 500).owner("DaemonSet", "agent").requiring(HOST, "a");
     assert_eq!(holding(&[("a", &[8, 2]), ("b", &[5])]).unbound([agent]).moves(helping("{}")).evicted(), ["a1"]);
@@ -75,6 +102,13 @@ fn the_taint_goes_when_the_pod_has_a_node_or_after_ten_minutes() {
     assert_eq!(plan(60, vec![waiting("large", 9000)]).avoided(), ["a"]);
     assert_eq!(plan(60, Vec::new()).avoided(), NONE);
     assert_eq!(plan(600, vec![waiting("large", 9000)]).avoided(), NONE);
+}
+
+#[test]
+fn the_taint_stays_while_the_scheduler_has_yet_to_give_the_pod_its_room() {
+    let cluster = cluster([node("a").avoided("make-room", 60), node("b").pods([pod("full").cpu(9000)])]);
+    let plan = cluster.unbound([waiting("large", 9000)]).moves(helping("{}"));
+    assert_eq!((plan.avoided(), plan.starts.len()), (vec!["a"], 1));
 }
 
 #[test]
