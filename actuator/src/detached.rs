@@ -5,7 +5,25 @@
 
 use std::{sync::Arc, time::Duration};
 
-use reseat_proto::{Pod, Time, marks::DetachedMark, v1::Controller};
+use reseat_proto::{
+    Pod, Time,
+    marks::DetachedMark,
+    v1::{Controller, Motive, Refusal},
+};
+
+/// So many refusals of an eviction in a row are for good.
+pub(crate) const FOR_GOOD: u32 = 4;
+
+/// Whether the cluster has declined the eviction, and has not merely been unable to answer it.
+pub(crate) fn is_a_no(by: Refusal) -> bool {
+    matches!(by, Refusal::Webhook | Refusal::Rejected | Refusal::Budget | Refusal::Permission)
+}
+
+/// Why the pod was detached.
+pub(crate) fn motive_of(mark: &DetachedMark) -> Motive {
+    let DetachedMark { profile, strategy, reason, .. } = mark.clone();
+    Motive { profile, strategy, message: reason, score: 1.0, ..Motive::default() }
+}
 
 /// What surrounds a detached pod.
 pub(crate) struct Family<'f> {

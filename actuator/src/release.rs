@@ -4,13 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use reseat_proto::{
     Pod, Snapshot,
-    marks::AVOIDED,
-    v1::{Controller, Kind, Motive},
+    marks::{AVOIDED, DetachedMark},
+    v1::{Controller, Kind},
 };
 
 use crate::{
     core::{Answer, Attempt, Origin, Request, ledger::EntryId},
-    detached::{Family, Progress, replica_set_name},
+    detached::{FOR_GOOD, Family, Progress, is_a_no, motive_of, replica_set_name},
     driver,
     error::ApiError,
     kube::{Api, evictions, patching},
@@ -53,7 +53,7 @@ pub async fn release(
 }
 
 /// To restore the label beside a Ready replacement would let the ReplicaSet delete a pod of its own choice,
-/// past every budget. So such a move is finished, and not undone.
+/// past every budget. So such a move is finished or, if that is refused, undone by evicting the replacement.
 async fn end_move(api: &Api, snapshot: &Snapshot, pod: &Pod, dry_run: bool) -> Result<&'static str, String> {
     fn find<'s>(controllers: &'s [Arc<Controller>], pod: &Pod, name: &str) -> Option<&'s Controller> {
         controllers.iter().find(|one| one.namespace == *pod.namespace && one.name == name).map(|one| &**one)
@@ -71,39 +71,70 @@ async fn end_move(api: &Api, snapshot: &Snapshot, pod: &Pod, dry_run: bool) -> R
         replica_set: find(&snapshot.replica_sets, pod, &replica_set_name(pod, &mark)),
         are_owners_known: snapshot.withheld_kinds.is_empty(),
     };
-    let now = driver::now();
-    match family.progress(pod, &mark, now.wall) {
+    match family.progress(pod, &mark, driver::now().wall) {
         Progress::Starting | Progress::Blocked(_) if dry_run => Ok("would be given back to its ReplicaSet"),
-        Progress::Starting | Progress::Blocked(_) => {
-            patching::restore(api, pod).await.map(|_| "is back in its ReplicaSet").map_err(|error| error.to_string())
-        }
+        Progress::Starting | Progress::Blocked(_) => restore(api, pod).await,
         Progress::Replaced(_) if dry_run => Ok("would be evicted, since it has been replaced"),
-        Progress::Replaced(_) => {
-            let motive =
-                Motive { profile: mark.profile, strategy: mark.strategy, message: mark.reason, ..Motive::default() };
-            let attempt = Attempt {
-                request: Arc::new(Request {
-                    id: EntryId::default(),
-                    pod: pod.clone(),
-                    motive,
-                    origin: Origin::Cycle,
-                    deployment: None,
-                    landing: None,
-                }),
-                grace_period: None,
-                accepting: Vec::new(),
-                is_dry_run: false,
-                detachment: None,
-                deadline: now.steady + Duration::from_secs(30),
+        Progress::Replaced(replacement) => {
+            let Err(refusal) = evict(api, pod, &mark).await else {
+                return Ok("is evicted, since it has been replaced");
             };
-            match evictions::send(api, &attempt, Default::default()).await {
-                Answer::Refused { message, .. } | Answer::Unknown(message) => Err(message),
-                _ => Ok("is evicted, since it has been replaced"),
+            match replacement {
+                _ if !refusal.is_for_good || !family.can_take_back() => return Err(refusal.message),
+                // The Deployment has been scaled down, so the ReplicaSet will delete a pod as it would have anyway.
+                None => {}
+                Some(replacement) if pod.is_available() => {
+                    let neither = |_| format!("neither it nor its replacement can be evicted: {}", refusal.message);
+                    evict(api, &replacement, &mark).await.map_err(neither)?;
+                }
+                Some(_) => return Err(refusal.message),
             }
+            restore(api, pod).await
         }
         Progress::Committed => {
             Err("its Deployment's other pods are not available yet: run this again once they are".into())
         }
         Progress::Abandoned => Ok("goes with its Deployment, which has been deleted"),
+    }
+}
+
+async fn restore(api: &Api, pod: &Pod) -> Result<&'static str, String> {
+    patching::restore(api, pod).await.map_err(|error| error.to_string())?;
+    Ok("is back in its ReplicaSet")
+}
+
+struct NotEvicted {
+    message: String,
+    /// Whether each try was refused. After a lost answer the pod may be on its way out.
+    is_for_good: bool,
+}
+
+/// It tries several times, since a budget's status takes a moment to count a replacement.
+async fn evict(api: &Api, pod: &Arc<Pod>, mark: &DetachedMark) -> Result<(), NotEvicted> {
+    let request = Arc::new(Request {
+        id: EntryId::default(),
+        pod: pod.clone(),
+        motive: motive_of(mark),
+        origin: Origin::Cycle,
+        deployment: None,
+        landing: None,
+    });
+    let mut tries = 0;
+    loop {
+        let attempt = Attempt {
+            request: request.clone(),
+            grace_period: None,
+            accepting: Vec::new(),
+            is_dry_run: false,
+            detachment: None,
+            deadline: driver::now().steady + Duration::from_secs(30),
+        };
+        tries += 1;
+        match evictions::send(api, &attempt, Default::default()).await {
+            Answer::Refused { .. } if tries < FOR_GOOD => tokio::time::sleep(Duration::from_secs(1)).await,
+            Answer::Refused { by, message, .. } => return Err(NotEvicted { message, is_for_good: is_a_no(by) }),
+            Answer::Unknown(message) => return Err(NotEvicted { message, is_for_good: false }),
+            _ => return Ok(()),
+        }
     }
 }

@@ -9,7 +9,7 @@ fn lists(proxy: &Proxy) -> usize {
         .seen()
         .iter()
         .filter(|seen| seen.method == "GET" && !seen.path.contains("watch=") && seen.path != "/version")
-        .filter(|seen| !seen.path.ends_with("-status"))
+        .filter(|seen| !seen.path.ends_with("-status") && !seen.path.contains("/-?"))
         .count()
 }
 
@@ -36,6 +36,24 @@ fn a_watch_that_is_dropped_in_silence_is_resumed_and_one_that_is_cut_too_and_nei
         "{}",
         actuator.log()
     );
+}
+
+#[test]
+fn a_watch_from_a_version_that_the_server_has_not_reached_is_not_trusted() {
+    let plane = untainted_plane();
+    singles(&plane, "a");
+    let (proxy, mut is_first) = (Proxy::start(&plane), true);
+    // It is left with a version of the future, as after a restore of etcd.
+    proxy.rule(move |seen| {
+        let bookmark = json!({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "99999999"}}});
+        let is_watch = seen.reads("nodes") && seen.path.contains("watch=");
+        if is_watch && std::mem::take(&mut is_first) { Fault::Event(bookmark) } else { Fault::None }
+    });
+    let actuator = Actuator::start_as(&plane, &proxy.kubeconfig, &untainting(""), &[OFTEN]);
+    actuator.wait_for_cycles(2);
+    retire(&plane);
+    wait_until("the eviction", || plane.admin.pods_on("old").is_empty());
+    assert_eq!(actuator.count("ERROR"), 0, "{}", actuator.log());
 }
 
 #[test]

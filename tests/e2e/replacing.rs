@@ -9,6 +9,7 @@ use std::{
 };
 
 use reqwest::Method;
+use reseat_tests::proxy::Seen;
 
 use crate::{install::Release, support::*};
 
@@ -108,6 +109,33 @@ fn detach(lone: &Lone<'_>, keys: &str) {
     lone.plane.admin.delete(STATE);
 }
 
+fn patches_a_pod(seen: &Seen) -> bool {
+    seen.method == "PATCH" && seen.path.contains("/pods/")
+}
+
+/// Starts an actuator, kills it just before or after a request is made, and deletes its state.
+fn kill_at(plane: &Plane, is_made: bool, mut is_it: impl FnMut(&Seen) -> bool + Send + 'static) {
+    let (proxy, (reached, is_reached)) = (Proxy::start(plane), mpsc::channel());
+    proxy.rule(move |seen| {
+        let reached = reached.clone();
+        match (is_it(seen), is_made) {
+            (false, _) => Fault::None,
+            (true, false) => {
+                let _ = reached.send(());
+                Fault::Drop
+            }
+            (true, true) => Fault::Then(Box::new(move || {
+                let _ = reached.send(());
+                std::thread::sleep(Duration::from_millis(500));
+            })),
+        }
+    });
+    let actuator = Actuator::start_as(plane, &proxy.kubeconfig, &replacing(""), &[]);
+    is_reached.recv_timeout(Duration::from_secs(60)).unwrap();
+    drop(actuator);
+    plane.admin.delete(STATE);
+}
+
 fn take_over(plane: &Plane) {
     Actuator::start(plane, &untainting("maxNoOfPodsToEvictTotal: 0"), &[]).finish().succeeds();
 }
@@ -132,30 +160,8 @@ fn a_one_shot_run_without_the_state_takes_over_from_a_kill_at_any_write() {
     let plane = plane_with_controllers();
     // The writes are the state, the patch and the eviction. It is killed before the nth, and after it.
     for (nth, is_made) in [(0, true), (1, false), (1, true), (2, false), (2, true)] {
-        let (lone, proxy) = (Lone::start(&plane, &format!("app-{nth}-{is_made}")), Proxy::start(&plane));
-        let (reached, is_reached) = mpsc::channel();
-        proxy.rule(move |seen| {
-            let is_it =
-                [seen.writes_state(), seen.method == "PATCH" && seen.path.contains("/pods/"), seen.evicts().is_some()]
-                    [nth];
-            let reached = reached.clone();
-            match (is_it, is_made) {
-                (false, _) => Fault::None,
-                (true, false) => {
-                    let _ = reached.send(());
-                    Fault::Drop
-                }
-                (true, true) => Fault::Then(Box::new(move || {
-                    let _ = reached.send(());
-                    std::thread::sleep(Duration::from_millis(500));
-                })),
-            }
-        });
-        let actuator = Actuator::start_as(&plane, &proxy.kubeconfig, &replacing(""), &[]);
-        is_reached.recv_timeout(Duration::from_secs(60)).unwrap();
-        drop(actuator);
-        plane.admin.delete(STATE);
-
+        let lone = Lone::start(&plane, &format!("app-{nth}-{is_made}"));
+        kill_at(&plane, is_made, move |seen| [seen.writes_state(), patches_a_pod(seen), seen.evicts().is_some()][nth]);
         Actuator::start(&plane, &replacing(""), &[]).finish().succeeds();
         assert_eq!(lone.ends_with(1), ["new"], "{nth} {is_made}");
         lone.remove();
@@ -207,6 +213,15 @@ fn the_deployment_may_change_in_mid_move() {
         assert!(lone.ends_with(replicas).iter().all(|node| node == "new"), "{app}");
         lone.remove();
     }
+    let shrunk = Lone::start(&plane, "shrunk");
+    shrunk.change(json!({"replicas": 2}));
+    shrunk.ends_with(2);
+    detach(&shrunk, "when: Always");
+    shrunk.change(json!({"replicas": 1}));
+    take_over(&plane);
+    assert_eq!(shrunk.ends_with(1), ["new"]);
+    shrunk.remove();
+
     let deleted = Lone::start(&plane, "deleted");
     detach(&deleted, "");
     deleted.remove();
@@ -221,6 +236,38 @@ fn if_a_webhook_refuses_the_old_pod_its_replacement_goes_instead() {
         Webhook::start(&plane, move |pod| if pod == old { Ruling::Deny(403, "not this one") } else { Ruling::ALLOW });
     let run = Actuator::start(&plane, &replacing(""), &[]).finish();
     assert!(run.log.contains("move undone") && run.log.contains("not this one"), "{}", run.log);
+    assert_eq!(lone.ends_with(1), ["old"]);
+
+    // The writes that undo the move are the replacement's eviction and the second patch.
+    for (is_at_patch, is_made) in [(false, false), (false, true), (true, false), (true, true)] {
+        plane.admin.delete(STATE);
+        let (old, mut patches) = (lone.pod.clone(), 0);
+        kill_at(&plane, is_made, move |seen| {
+            patches += usize::from(patches_a_pod(seen));
+            if is_at_patch { patches == 2 && patches_a_pod(seen) } else { seen.evicts().is_some_and(|pod| pod != old) }
+        });
+        take_over(&plane);
+        assert_eq!(lone.ends_with(1), ["old"], "{is_at_patch} {is_made}");
+    }
+}
+
+#[test]
+fn release_undoes_a_move_that_it_may_not_finish() {
+    let plane = plane_with_controllers();
+    let release = || reseat(&["release", "--kubeconfig", &plane.kubeconfig]).succeeds();
+    let scaled_down = Lone::start(&plane, "scaled-down");
+    detach(&scaled_down, "");
+    scaled_down.change(json!({"replicas": 0}));
+    wait_until("its replacement to go", || scaled_down.pods().len() == 1);
+    release();
+    scaled_down.ends_with(0);
+
+    let lone = Lone::start(&plane, "wiki");
+    let old = lone.pod.clone();
+    let _webhook = Webhook::start(&plane, move |pod| if pod == old { Ruling::Deny(403, "no") } else { Ruling::ALLOW });
+    detach(&lone, "");
+    wait_until("its replacement", || lone.pods().iter().filter(|pod| pod["status"]["phase"] == "Running").count() == 2);
+    assert!(release().contains("is back in its ReplicaSet"));
     assert_eq!(lone.ends_with(1), ["old"]);
 }
 

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::{Request, Response, header::CONTENT_TYPE};
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
 use serde_json::{Value, json};
 use tokio::sync::broadcast;
@@ -47,6 +47,8 @@ pub enum Fault {
     None,
     /// Answers in the API server's place, with a `Retry-After` if the last is not 0.
     Answer(u16, Value, u32),
+    /// Answers a watch with this one event.
+    Event(Value),
     /// Cuts the connection, and passes nothing on.
     Drop,
     /// Passes the request on, and cuts the connection in place of the answer.
@@ -149,8 +151,13 @@ async fn handle(shared: Arc<Shared>, request: Request<Bytes>) -> io::Result<Resp
         Fault::Drop => return Err(io::Error::other("dropped")),
         Fault::Answer(code, body, retry_after) => {
             let mut response = http_server::json(code, &body);
-            response.headers_mut().extend((retry_after > 0).then(|| (http::header::RETRY_AFTER, retry_after.into())));
+            if retry_after > 0 {
+                response.headers_mut().insert(http::header::RETRY_AFTER, retry_after.into());
+            }
             return Ok(response);
+        }
+        Fault::Event(event) => {
+            return Ok(Response::new(Full::from(format!("{event}\n")).map_err(io::Error::other).boxed_unsync()));
         }
         Fault::First(action) => fault = tokio::task::spawn_blocking(action).await.map(|()| Fault::None)?,
         _ => {}

@@ -26,7 +26,7 @@ use super::{
     ledger::{EntryId, Stage},
 };
 use crate::{
-    detached::{Family, Progress, replica_set_name},
+    detached::{FOR_GOOD, Family, Progress, is_a_no, motive_of, replica_set_name},
     error::ApiError,
 };
 
@@ -34,8 +34,6 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(60);
 /// How long a write is given to show in the watch, before the next step is chosen.
 const WATCH_LAG: Duration = Duration::from_secs(5);
-/// So many refusals in a row are for good. A budget's are only past the deadline, since its status lags.
-const FOR_GOOD: u32 = 4;
 /// A pod that is still detached this long after its deadline is overdue.
 const GRACE: Duration = Duration::from_secs(60);
 
@@ -58,8 +56,9 @@ struct Detached {
     failures: u32,
     /// Why the pod's own eviction is given up, if it is.
     refusal: Option<String>,
-    /// A second one would be evicted for nothing, since the move could not be undone after the first.
-    has_evicted_replacement: bool,
+    /// The UID of the replacement that has been evicted, which the watch may still show as Ready. A second one
+    /// would be evicted for nothing, since the move could not be undone after the first.
+    evicted_replacement: Option<Box<str>>,
     is_stuck: bool,
 }
 
@@ -81,11 +80,6 @@ impl Detached {
     fn retry(&mut self, now: Instant) {
         self.step = Step::Waiting(now + FIRST_RETRY.saturating_mul(1 << self.failures.min(10)).min(MAX_RETRY));
         self.failures += 1;
-    }
-
-    fn motive(&self) -> Motive {
-        let DetachedMark { profile, strategy, reason, .. } = self.mark.clone();
-        Motive { profile, strategy, message: reason, score: 1.0, ..Motive::default() }
     }
 }
 
@@ -133,7 +127,7 @@ impl Core {
                         step,
                         failures: 0,
                         refusal: None,
-                        has_evicted_replacement: false,
+                        evicted_replacement: None,
                         is_stuck: false,
                     },
                 );
@@ -162,8 +156,9 @@ impl Core {
         }
     }
 
-    fn progress_of(&self, Detached { pod, mark, .. }: &Detached) -> (Progress, bool) {
-        let family = self.family(pod, &replica_set_name(pod, mark));
+    fn progress_of(&self, Detached { pod, mark, evicted_replacement, .. }: &Detached) -> (Progress, bool) {
+        let mut family = self.family(pod, &replica_set_name(pod, mark));
+        family.siblings.retain(|sibling| Some(&sibling.uid) != evicted_replacement.as_ref());
         (family.progress(pod, mark, self.now.wall), family.can_take_back())
     }
 
@@ -171,7 +166,8 @@ impl Core {
     pub(super) fn is_replacing_busy(&self) -> bool {
         let can_end = |detached: &Detached| match self.progress_of(detached).0 {
             _ if !matches!(detached.step, Step::Waiting(_)) => true,
-            _ if detached.is_stuck || self.now.wall >= detached.mark.deadline + GRACE && detached.failures > 0 => false,
+            _ if detached.is_stuck => false,
+            _ if self.now.wall >= detached.mark.deadline + GRACE && detached.failures >= FOR_GOOD => false,
             Progress::Starting | Progress::Blocked(_) => true,
             Progress::Committed => self.may_finish() && self.now.wall < detached.mark.deadline + GRACE,
             Progress::Replaced(_) => self.may_finish(),
@@ -233,12 +229,13 @@ impl Core {
             // The Deployment has been scaled down, so the ReplicaSet will delete a pod as it would have anyway.
             (Progress::Replaced(None), Some(why)) => Some(Step::Restoring(why)),
             (Progress::Replaced(Some(replacement)), Some(_))
-                if detached.pod.is_available() && !detached.has_evicted_replacement =>
+                if detached.pod.is_available() && detached.evicted_replacement.is_none() =>
             {
                 let message = format!("it was to replace {}, whose eviction is refused", detached.pod.name);
-                eviction_of(&replacement, Motive { message, ..detached.motive() }).map(Step::EvictingReplacement)
+                eviction_of(&replacement, Motive { message, ..motive_of(&detached.mark) })
+                    .map(Step::EvictingReplacement)
             }
-            (Progress::Replaced(_), _) => eviction_of(&detached.pod, detached.motive()).map(Step::Evicting),
+            (Progress::Replaced(_), _) => eviction_of(&detached.pod, motive_of(&detached.mark)).map(Step::Evicting),
             (Progress::Starting | Progress::Committed | Progress::Abandoned, _) => None,
         }
     }
@@ -285,26 +282,25 @@ impl Core {
         let is_overdue = self.now.wall >= detached.mark.deadline;
         // A budget's status takes a moment to count the replacement, which is worth no warning.
         if !matches!(answer, Answer::Refused { by: Refusal::Budget, .. }) || detached.failures >= FOR_GOOD {
-            self.report(Report::Answered(request, answer.clone()));
+            self.report(Report::Answered(request.clone(), answer.clone()));
         }
         match answer {
             Answer::Evicted | Answer::AlreadyGone => {
-                detached.has_evicted_replacement |= is_of_replacement;
-                // Once the replacement is seen to go, the pod must be back before the next one is Ready.
+                if is_of_replacement {
+                    detached.evicted_replacement = Some(request.pod.uid.clone());
+                }
+                // Once the replacement has gone, the pod must be back before the next one is Ready.
                 let rest = if is_of_replacement { super::CHORE_PERIOD } else { WATCH_LAG };
                 (detached.step, detached.failures) = (Step::Waiting(self.now.steady + rest), 0);
             }
-            Answer::Refused {
-                by: by @ (Refusal::Webhook | Refusal::Rejected | Refusal::Budget | Refusal::Permission),
-                message,
-                ..
-            } => {
+            Answer::Refused { by, message, .. } if is_a_no(by) => {
                 detached.retry(self.now.steady);
                 let is_needed_by_nobody = self.progress_of(&detached).0 == Progress::Replaced(None);
+                // A budget's status lags, so its refusals count only past the deadline.
                 let is_for_good =
                     detached.failures >= FOR_GOOD && (by != Refusal::Budget || is_overdue || is_needed_by_nobody);
                 let has_way_back = self.progress_of(&detached).1
-                    && !detached.has_evicted_replacement
+                    && detached.evicted_replacement.is_none()
                     && (detached.pod.is_available() || is_needed_by_nobody);
                 if is_for_good && !is_of_replacement && has_way_back && !detached.is_stuck {
                     (detached.step, detached.failures, detached.refusal) =

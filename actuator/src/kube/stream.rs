@@ -24,7 +24,7 @@ use crate::error::ApiError;
 const LIST_SILENCE: Duration = Duration::from_secs(60);
 /// The server is asked to end each watch after this long. So even in a quiet cluster, and over HTTP/1.1, a
 /// watch that is still open and silent a little later is known to be dead.
-const WATCH_LENGTH: Duration = Duration::from_secs(20);
+pub(super) const WATCH_LENGTH: Duration = Duration::from_secs(20);
 const WATCH_GRACE: Duration = Duration::from_secs(5);
 const MAX_FRAME: usize = 16 << 20;
 /// A list is passed on in batches of at least this many objects.
@@ -254,6 +254,16 @@ pub(super) fn media_types(kind: Kind) -> &'static str {
 /// Deployment which is scaled to zero is not one of them, since it would take a detached pod back.
 pub(super) fn is_retired(object: &Object) -> bool {
     matches!(object, Object::ReplicaSet(set) if set.superseded)
+}
+
+pub(super) fn is_namespaced(kind: Kind) -> bool {
+    use Kind::{
+        CsiNode, Namespace, Node, NodeMetrics, PersistentVolume, PriorityClass, StorageClass, VolumeAttachment,
+    };
+    !matches!(
+        kind,
+        CsiNode | Namespace | Node | NodeMetrics | PersistentVolume | PriorityClass | StorageClass | VolumeAttachment
+    )
 }
 
 pub(super) fn collection(kind: Kind, namespace: Option<&str>) -> String {

@@ -1,9 +1,9 @@
 //! The one watch loop. It lists, watches, and says whenever the view stops or starts being current.
 //!
-//! A watch that ends, is cut or falls silent is resumed from the last version, and nothing is logged. Only
-//! if that fails does it list again: the server may have been restored from a backup meanwhile.
+//! A watch that ends, is cut or falls silent is resumed from the last version, and nothing is logged. It lists
+//! again only if that fails, or if the server does not have that version because it was restored from a backup.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use reseat_proto::{
     kubernetes::{Decoded, Decoder, PodEvent},
@@ -18,7 +18,7 @@ use tokio::{
 
 use super::{
     Api, escaped, parse,
-    stream::{Frames, Interruption, collection, is_retired, media_types},
+    stream::{Frames, Interruption, WATCH_LENGTH, collection, is_namespaced, is_retired, media_types},
 };
 use crate::{
     core::{Event, Update},
@@ -47,6 +47,12 @@ pub(crate) trait Source: Send {
     fn decode_frame(&mut self, _frame: &[u8]) -> impl Future<Output = Result<String, ApiError>> + Send {
         async { Err(ApiError::Lost("a watch: the answer is protobuf, which was not asked for".into())) }
     }
+
+    /// Whether the server has got as far as `version`. It would accept a watch from a later one, and send nothing.
+    fn has_reached(&self, _api: &Api, _version: &str) -> impl Future<Output = Result<bool, ApiError>> + Send {
+        async { Ok(true) }
+    }
+
     /// Hears of the watch's health.
     fn tell(&mut self, update: Update) -> impl Future<Output = ()> + Send;
 
@@ -82,7 +88,11 @@ pub(crate) async fn follow(api: Api, source: impl Source) {
     let (mut watch, mut backoff) = (Watch { api, source, version: String::new() }, FIRST_BACKOFF);
     loop {
         let started = Instant::now();
-        let Err(error) = watch.list_and_watch().await;
+        let Err(error) = watch.list_and_watch().await else {
+            watch.version.clear();
+            watch.source.tell(Update::Silent).await;
+            continue;
+        };
         match error.code() {
             // The version has expired, which is no fault.
             Some(410) if started.elapsed() > CATCH_UP => {
@@ -104,13 +114,20 @@ pub(crate) async fn follow(api: Api, source: impl Source) {
 }
 
 impl<S: Source> Watch<S> {
-    async fn list_and_watch(&mut self) -> Result<Infallible, ApiError> {
+    /// Returns `Ok` if the server has gone back to before the last version.
+    async fn list_and_watch(&mut self) -> Result<(), ApiError> {
         self.version = self.source.list(&self.api, &self.version).await?;
         let ((path, accept), mut false_starts) = (self.source.request(), 0);
+        let mut has_ended_early = false;
         loop {
             let opened = Instant::now();
             let frames = self.api.watch(&path, accept, &self.version).await?;
+            // A restore ends every watch early.
+            if has_ended_early && !self.source.has_reached(&self.api, &self.version).await? {
+                return Ok(());
+            }
             let ending = self.relay(frames).await;
+            has_ended_early = ending.is_err() || opened.elapsed() < WATCH_LENGTH;
             false_starts = if ending.is_err() && opened.elapsed() < CATCH_UP { false_starts + 1 } else { 0 };
             match ending {
                 Err(Interruption::Cut(error)) if error.code().is_some() || false_starts >= MAX_FALSE_STARTS => {
@@ -238,6 +255,15 @@ impl Source for Objects {
                 Err(ApiError::Refused(Box::new(Refusal { code, message, ..Refusal::default() })))
             }
             _ => Err(ApiError::Lost("a watch: an event of an unknown type".into())),
+        }
+    }
+
+    /// It asks for an object that cannot exist, no older than the version. A server that is behind times out.
+    async fn has_reached(&self, api: &Api, version: &str) -> Result<bool, ApiError> {
+        let objects = collection(self.kind, is_namespaced(self.kind).then_some("default"));
+        match api.get_bytes(&format!("{objects}/-?resourceVersion={}", escaped(version))).await {
+            Err(ApiError::Refused(refusal)) => Ok(refusal.code != 504),
+            answer => answer.map(|_| true),
         }
     }
 

@@ -212,6 +212,84 @@ fn a_move_evicts_at_most_one_replacement_even_if_it_cannot_be_undone() {
 }
 
 #[test]
+fn an_evicted_replacement_that_the_watch_still_shows_does_not_let_the_old_pod_go() {
+    let (mut world, mut refusals) = (lone_replica(REPLACING), 0..4);
+    world.startup = Box::new(|| seconds(1));
+    world.rule = Box::new(move |attempt| {
+        if attempt.detachment.is_none() && refusals.next().is_some() { Ruling::Refuse } else { Ruling::Evict }.into()
+    });
+    world.start();
+    while world.asked.len() < 4 {
+        world.run_for(Duration::from_millis(5));
+    }
+    world.watches_resume = world.elapsed + seconds(3);
+    world.run_for(seconds(60));
+    assert_eq!((world.cluster.outages, world.cluster.pods_on("old"), world.marked(Kind::Pod, DETACHED)), (0, 1, 0));
+}
+
+#[test]
+fn a_one_shot_run_undoes_a_refused_move_however_long_ago_its_deadline_was() {
+    let mut world = lone_replica(REPLACING);
+    world.startup = Box::new(|| seconds(5));
+    world.rule = Box::new(|attempt| {
+        let is_old_pod = attempt.detachment.is_none() && &*attempt.request.pod.node == "old";
+        if is_old_pod { Ruling::Refuse } else { Ruling::Evict }.into()
+    });
+    let first = world.start();
+    world.run_for(seconds(2));
+    world.kill(first);
+    world.run_for(seconds(3600));
+    world.settings.interval = Duration::ZERO;
+    world.start();
+    world.run_for(seconds(60));
+    assert_eq!((world.marked(Kind::Pod, DETACHED), world.exits.len(), world.cluster.outages), (0, 1, 0));
+}
+
+/// The pod `large` gets the node `a` once the one pod there has moved.
+fn making_room() -> World {
+    let mut cluster = Cluster::retiring(&["a", "b"]);
+    cluster.deployment("lone", &["a"]);
+    cluster.pod("large", "large", |pod| {
+        let refused = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+        (pod["spec"]["nodeName"], pod["status"]) = (json!(null), json!({"phase": "Pending", "conditions": [refused]}));
+        pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = json!(100);
+        pod["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": "a"});
+    });
+    let plugin = "MakeRoomForPendingPods";
+    let config = format!("[{{name: {plugin}, args: {{pendingForSeconds: 0}}}}]");
+    World::with_policy(
+        cluster,
+        &format!("profiles: [{{pluginConfig: {config}, plugins: {{deschedule: {{enabled: [{plugin}]}}}}}}]"),
+    )
+}
+
+#[test]
+fn a_one_shot_run_lifts_its_taint_if_the_pending_pod_gets_its_node_within_a_minute() {
+    for (wait, taints_left) in [(20, 0), (70, 1)] {
+        let mut world = making_room();
+        world.settings.interval = Duration::ZERO;
+        world.start();
+        world.run_for(seconds(wait));
+        assert_eq!((world.tainted(), world.cluster.pods_on("a")), (1, 0));
+        world.cluster.edit(Kind::Pod, "large", |pod| pod["spec"]["nodeName"] = json!("a"));
+        world.run_for(seconds(5));
+        assert_eq!((world.tainted(), world.exits.len()), (taints_left, 1), "after {wait} s");
+    }
+}
+
+#[test]
+fn a_brief_taint_is_lifted_even_while_no_plan_can_be_made() {
+    let mut world = making_room();
+    world.start();
+    world.run_for(seconds(20));
+    world.is_decider_down = true;
+    world.run_for(seconds(570));
+    assert_eq!(world.tainted(), 1);
+    world.run_for(seconds(90));
+    assert_eq!(world.tainted(), 0);
+}
+
+#[test]
 fn a_move_is_not_finished_past_a_pause_that_the_watch_has_missed() {
     let mut world = lone_replica(REPLACING);
     world.cluster.edit(Kind::Deployment, "wiki", |deployment| deployment["spec"]["minReadySeconds"] = json!(30));

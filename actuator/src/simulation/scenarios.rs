@@ -9,9 +9,12 @@ use super::{
     cluster::{Cluster, REQUEST_ONLY, ready_since},
     world::{Behaviour, Ruling, START, World, seconds},
 };
-use crate::core::{
-    Event, PauseSeen, Rate, Report, Update,
-    ledger::{Judgement, Landed, MoveEvent},
+use crate::{
+    core::{
+        Event, PauseSeen, Rate, Report, Update,
+        ledger::{Judgement, Landed, MoveEvent},
+    },
+    error::{ApiError, Refusal},
 };
 
 const LANDING: &str = "reseat: {landing: {require: true}}";
@@ -162,6 +165,22 @@ fn what_was_planned_before_a_watch_fell_silent_is_not_sent() {
     world.tell(id, Event::Watched(Kind::Node, Update::Live));
     world.run_for(seconds(60));
     assert_eq!(world.asked.len(), 1);
+}
+
+#[test]
+fn owners_that_can_no_longer_be_read_are_forgotten() {
+    let mut cluster = Cluster::retiring(&["new"]);
+    cluster.deployment("web", &["old", "old"]);
+    cluster.edit(Kind::Deployment, "web", |deployment| deployment["spec"]["replicas"] = json!(10));
+    let mut world = World::new(cluster, "reseat: {maxUnavailablePerWorkload: 1}");
+    world.settings.interval = seconds(30);
+    let id = world.start();
+    world.run_for(seconds(10));
+    assert_eq!(world.cluster.pods_on("old"), 2);
+    let denial = ApiError::Refused(Box::new(Refusal { code: 403, ..Refusal::default() }));
+    world.tell(id, Event::Watched(Kind::Deployment, Update::Broken(denial)));
+    world.run_for(seconds(90));
+    assert_eq!(world.cluster.pods_on("old"), 0);
 }
 
 #[test]

@@ -74,6 +74,9 @@ pub(super) struct World {
     pub(super) patch_fault: PatchFault,
     /// How long the next pod takes to become Ready.
     pub(super) startup: Box<dyn FnMut() -> Duration>,
+    pub(super) is_decider_down: bool,
+    /// Until then no watch shows a change.
+    pub(super) watches_resume: Duration,
     started: Instant,
     pub(super) elapsed: Duration,
     /// By a number that is never used again.
@@ -125,6 +128,8 @@ impl World {
             rule: Box::new(|_| Ruling::Evict.into()),
             patch_fault: Box::new(|_| None),
             startup: Box::new(|| Duration::ZERO),
+            is_decider_down: false,
+            watches_resume: Duration::ZERO,
             started: Instant::now(),
             elapsed: Duration::ZERO,
             processes: BTreeMap::new(),
@@ -220,6 +225,9 @@ impl World {
     }
 
     fn catch_up(&mut self, id: usize) {
+        if self.elapsed < self.watches_resume {
+            return;
+        }
         let Some(process) = self.processes.get_mut(&id) else { return };
         let from = std::mem::replace(&mut process.seen, self.cluster.changes.len());
         let unseen = self.cluster.changes[from..].to_vec();
@@ -240,7 +248,11 @@ impl World {
                     reseat_decider::plan(&question.snapshot, &question.policy, question.now, &question.context, &());
                 let planned = Planned {
                     id: plan,
-                    result: result.map_err(|error| error.to_string()),
+                    result: if self.is_decider_down {
+                        Err("down".into())
+                    } else {
+                        result.map_err(|error| error.to_string())
+                    },
                     problems: Vec::new(),
                     denial: None,
                 };

@@ -123,7 +123,8 @@ impl Publisher {
         if own.dry_run && !stored.dry_run && stored.is_running(own.seen) {
             return Ok(());
         }
-        if own.last_cycle.is_none() {
+        // A dry run's last cycle would pass for real evictions, and the reverse.
+        if own.last_cycle.is_none() && own.dry_run == stored.dry_run {
             (own.last_cycle, own.evicted, own.kept, own.fault) =
                 (stored.last_cycle, stored.evicted, stored.kept, stored.fault);
         }

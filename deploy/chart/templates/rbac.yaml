@@ -19,25 +19,25 @@ metadata:
 {{- include "reseat.role" (dict "root" . "namespace" "-") }}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-- {apiGroups: [""], resources: [nodes, namespaces, persistentvolumeclaims], verbs: [list, watch]}
-- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes, namespaces, persistentvolumeclaims], verbs: [get, list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- if or $isUnknown (contains "priorityThreshold" $policy) }}
-- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 {{- end }}
 {{- if $predicts }}
-- {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
-- {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses, volumeattachments], verbs: [list, watch]}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses, volumeattachments], verbs: [get, list, watch]}
 {{- end }}
 {{- if or $predicts (contains "maxUnavailablePerWorkload" $policy) }}
-- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
-- {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get, list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
 {{- end }}
 {{- if or $isUnknown (regexMatch "KubernetesMetrics|metricsCollector" $policy) }}
 - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
 {{- end }}
 {{- if contains "replaceFirst" $policy }}
-- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
 {{- end }}
 {{- include "reseat.patchRules" . }}
 

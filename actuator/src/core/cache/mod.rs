@@ -43,6 +43,12 @@ pub(super) struct Change {
     pub(super) after: Option<Object>,
 }
 
+impl Change {
+    fn removal(gone: Object) -> Self {
+        Self { before: Some(gone), after: None }
+    }
+}
+
 #[derive(Debug, Default)]
 enum Health {
     #[default]
@@ -157,11 +163,7 @@ impl Cache {
                     changes.push(Change { before, after: Some(object) });
                 }
             }
-            Update::Listed => changes.extend(
-                std::mem::take(&mut view.unconfirmed)
-                    .into_objects()
-                    .map(|gone| Change { before: Some(gone), after: None }),
-            ),
+            Update::Listed => changes.extend(std::mem::take(&mut view.unconfirmed).into_objects().map(Change::removal)),
             Update::Deleted(object) => changes.push(Change { before: view.table.take(&object), after: None }),
             Update::Reopening | Update::Silent if !matches!(view.health, Health::Live) => {}
             Update::Reopening => view.health = Health::Reopening,
@@ -177,6 +179,11 @@ impl Cache {
                     _ => (false, now),
                 };
                 view.health = Health::Broken { error: error.clone(), since };
+                // Plans do without a kind that is withheld, and the last check must not go by what it once was.
+                if view.is_withheld() {
+                    let tables = [std::mem::take(&mut view.table), std::mem::take(&mut view.unconfirmed)];
+                    changes.extend(tables.into_iter().flat_map(Table::into_objects).map(Change::removal));
+                }
                 report = Some(Report::WatchBroken { kind, error, is_optional: view.is_withheld(), was_broken });
             }
         }

@@ -3,8 +3,11 @@
 //! Nothing about them is stored: the nodes themselves say which taints there are. Until the first plan has come,
 //! those that an earlier process has set stay as they are.
 
+mod brief;
+mod refusals;
+
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -15,25 +18,17 @@ use reseat_proto::{
     v1::{Abilities, Avoided, Kind, Node, Plan, PodRef, TaintPurpose},
 };
 
+use self::refusals::Refusals;
 use super::{
     Core, Effect, Report, Skip, SteeringNews,
     cycle::Round,
     queue::Job,
     schedule::{COALESCE, RECHECK_SPACING},
 };
-use crate::error::ApiError;
 
 /// How long the scheduler is given to see a change that this process's own watch has shown.
 const SCHEDULER_LAG: Duration = Duration::from_millis(500);
-/// How long a patch is given to show in the watch, before it is made again.
-const WATCH_LAG: Duration = Duration::from_secs(5);
-const RETRY_REFUSED: Duration = Duration::from_secs(15);
-const RETRY_FAILED: Duration = Duration::from_secs(2);
-/// A change that has not held after this many patches counts as refused.
-const MAX_TRIES: u32 = 4;
 const MAX_PATCHES_OUT: usize = 8;
-/// How long a one-shot run waits for replacements to get nodes, before it lifts its `relieve` taints.
-const ONE_SHOT_PATIENCE: Duration = Duration::from_secs(60);
 /// A taint that is still there this long after it should have gone is overdue.
 const GRACE: Duration = Duration::from_secs(300);
 
@@ -42,29 +37,6 @@ enum Patch {
     Out,
     /// It has been answered, and no other is made until then.
     Rests(Instant),
-}
-
-/// Which taints cannot be changed, as far as this interval has shown.
-#[derive(Debug, Default)]
-struct Refusals {
-    nodes: BTreeSet<String>,
-    /// Set if the permission is missing, or if the nodes of a second plan were refused too.
-    is_general: bool,
-    has_been_planned_around: bool,
-    /// By node: the change that was last asked for, and how often.
-    tries: BTreeMap<String, (Option<TaintPurpose>, u32)>,
-}
-
-impl Refusals {
-    /// Counts a patch. Returns how many in a row have asked for the same.
-    fn count_try(&mut self, node: &str, wanted: Option<TaintPurpose>) -> u32 {
-        let tries = match self.tries.get(node) {
-            Some(&(earlier, tries)) if earlier == wanted => tries + 1,
-            _ => 1,
-        };
-        self.tries.insert(node.into(), (wanted, tries));
-        tries
-    }
 }
 
 #[derive(Debug, Default)]
@@ -92,6 +64,10 @@ pub(super) struct Steering {
 impl Steering {
     fn wants(&self, node: &str) -> Option<TaintPurpose> {
         self.wanted.as_ref()?.get(node).map(Avoided::purpose)
+    }
+
+    fn wanted_taints(&self) -> impl Iterator<Item = &Avoided> {
+        self.wanted.iter().flat_map(BTreeMap::values)
     }
 
     fn compare(&mut self, node: &str, now: Instant) {
@@ -128,7 +104,7 @@ impl Steering {
     /// Whether pods have yet to leave an avoided node, or to get one.
     pub(super) fn has_work(&self) -> bool {
         let is_unfinished = |avoided: &Avoided| avoided.pods_left > 0 || avoided.purpose() != TaintPurpose::Consolidate;
-        self.wanted.iter().flat_map(BTreeMap::values).any(is_unfinished)
+        self.wanted_taints().any(is_unfinished)
     }
 
     pub(super) fn start_interval(&mut self) {
@@ -310,35 +286,6 @@ impl Core {
         }
     }
 
-    /// Whether the cycle must stay open for the taints' sake.
-    pub(super) fn is_steering_busy(&self) -> bool {
-        let is_relieving = || {
-            self.steering
-                .wanted
-                .iter()
-                .flat_map(BTreeMap::values)
-                .any(|avoided| avoided.purpose() == TaintPurpose::Relieve)
-        };
-        self.steering.is_awaited || self.schedule.is_one_shot() && (self.steering.is_patching() || is_relieving())
-    }
-
-    /// No later plan would lift a one-shot run's `relieve` taints.
-    fn end_relief_of_one_shot(&mut self) {
-        let Some(cycle) = &self.cycle else { return };
-        let is_patient = cycle.last_eviction.is_some_and(|last| self.now.steady < last + ONE_SHOT_PATIENCE);
-        let is_landing =
-            || self.ledger.entries().any(|(_, entry)| entry.watched.as_ref().is_some_and(|watched| !watched.judged));
-        let has_more_to_evict =
-            !self.queue.is_idle() || self.planning.is_busy() || self.steering.is_awaited || self.wants_a_round();
-        if has_more_to_evict || is_patient && is_landing() {
-            return;
-        }
-        let mut wanted = self.steering.wanted.clone().unwrap_or_default();
-        if wanted.extract_if(.., |_, avoided| avoided.purpose() == TaintPurpose::Relieve).count() > 0 {
-            self.steering.want(wanted, self.now.steady);
-        }
-    }
-
     /// Cleaning up is no disruption, so this goes on while paused or halted.
     pub(super) fn steer(&mut self) {
         if !self.is_in_charge() || self.settings.dry_run {
@@ -350,9 +297,7 @@ impl Core {
             self.steering.want(BTreeMap::new(), self.now.steady);
             self.steering.lifted_for = Some(why);
         }
-        if self.schedule.is_one_shot() {
-            self.end_relief_of_one_shot();
-        }
+        self.end_brief_taints();
         let (steering, now) = (&mut self.steering, self.now.steady);
         steering.patches.retain(|_, patch| !matches!(patch, Patch::Rests(until) if *until <= now));
         let room = MAX_PATCHES_OUT - steering.patches.values().filter(|patch| matches!(patch, Patch::Out)).count();
@@ -373,51 +318,6 @@ impl Core {
                 Some(_) if self.schedule.is_one_shot() => self.plan_again(Round::Voided),
                 _ => self.schedule.trigger(now, COALESCE),
             }
-        }
-    }
-
-    /// Books the answer to the patch of a node.
-    pub(super) fn tainted(&mut self, node: String, result: Result<(), ApiError>) {
-        let tries = self.steering.refusals.count_try(&node, self.steering.wants(&node));
-        match result {
-            Ok(()) if tries <= MAX_TRIES => self.taint_changed(node),
-            Ok(()) => self.taint_refused(node, "something else keeps changing it back".into(), false),
-            Err(error) if error.may_pass() && tries < MAX_TRIES => {
-                self.steering.patches.insert(node, Patch::Rests(self.now.steady + RETRY_FAILED * tries));
-            }
-            Err(error) => {
-                self.steering.refusals.is_general |= error.is_missing_permission();
-                self.taint_refused(node, error.to_string(), error.is_denial());
-            }
-        }
-    }
-
-    fn taint_changed(&mut self, node: String) {
-        let steering = &mut self.steering;
-        steering.patches.remove(&node);
-        if steering.differing.contains_key(&node) {
-            steering.patches.insert(node.clone(), Patch::Rests(self.now.steady + WATCH_LAG));
-        }
-        steering.has_warned = false;
-        let news = match steering.wanted.as_ref().and_then(|wanted| wanted.get(&node)) {
-            Some(avoided) => SteeringNews::Tainted(avoided.clone()),
-            None => SteeringNews::Lifted(node, steering.lifted_for.unwrap_or("the plan no longer lists it").into()),
-        };
-        self.report(Report::Steering(news));
-    }
-
-    fn taint_refused(&mut self, node: String, error: String, is_denial: bool) {
-        let steering = &mut self.steering;
-        steering.patches.insert(node.clone(), Patch::Rests(self.now.steady + RETRY_REFUSED));
-        let is_another_node = steering.refusals.nodes.insert(node.clone());
-        steering.refusals.is_general |= is_another_node && steering.refusals.has_been_planned_around;
-        // The evictions of the last plan may rest on this taint, so they are planned again without it.
-        steering.is_awaited |= self.conduct.steers;
-        if self.conduct.steers {
-            self.fail_cycle(format!("cannot change the taint of the node {node}: {error}"), is_denial);
-        }
-        if !std::mem::replace(&mut self.steering.has_warned, true) || self.conduct.steers {
-            self.report(Report::Steering(SteeringNews::Refused { node, error, is_needed: self.conduct.steers }));
         }
     }
 

@@ -1,0 +1,63 @@
+//! Lifts `relieve` and `make-room` taints where no later plan would: at the end of a one-shot run, and while
+//! no plan can be made.
+
+use std::time::Duration;
+
+use reseat_proto::{
+    Time,
+    v1::{Avoided, TaintPurpose},
+};
+
+use crate::core::Core;
+
+/// How long a one-shot run waits after its last eviction, for replacements and Pending pods to get nodes.
+const ONE_SHOT_PATIENCE: Duration = Duration::from_secs(60);
+/// A plan is due at a taint's deadline, and is given this long to end the taint itself.
+const PLAN_GRACE: Duration = Duration::from_secs(30);
+
+impl Core {
+    /// Whether the cycle must stay open for the taints' sake.
+    pub(in crate::core) fn is_steering_busy(&self) -> bool {
+        let will_be_lifted = |avoided: &Avoided| match avoided.purpose() {
+            TaintPurpose::Relieve => true,
+            // If its pod has no node by then, the taint is left to the next run.
+            TaintPurpose::MakeRoom => self.is_patient(),
+            _ => false,
+        };
+        let is_waiting = || self.steering.is_patching() || self.steering.wanted_taints().any(will_be_lifted);
+        self.steering.is_awaited || self.schedule.is_one_shot() && is_waiting()
+    }
+
+    fn is_patient(&self) -> bool {
+        let last_eviction = self.cycle.as_ref().and_then(|cycle| cycle.last_eviction);
+        last_eviction.is_some_and(|last| self.now.steady < last + ONE_SHOT_PATIENCE)
+    }
+
+    /// Whether a one-shot run has no more use for the taint.
+    fn has_served(&self, avoided: &Avoided) -> bool {
+        let has_more_to_evict =
+            !self.queue.is_idle() || self.planning.is_busy() || self.steering.is_awaited || self.wants_a_round();
+        let is_landing =
+            || self.ledger.entries().any(|(_, entry)| entry.watched.as_ref().is_some_and(|watched| !watched.judged));
+        match avoided.purpose() {
+            _ if self.cycle.is_none() || has_more_to_evict => false,
+            TaintPurpose::Relieve => !self.is_patient() || !is_landing(),
+            _ => self.steering.helped.iter().all(|pod| pod.node != avoided.node),
+        }
+    }
+
+    pub(super) fn end_brief_taints(&mut self) {
+        let is_over = |avoided: &&Avoided| {
+            let is_late = avoided.deadline.is_some_and(|deadline| self.now.wall >= Time::from(deadline) + PLAN_GRACE);
+            matches!(avoided.purpose(), TaintPurpose::Relieve | TaintPurpose::MakeRoom)
+                && (is_late || self.schedule.is_one_shot() && self.has_served(avoided))
+        };
+        let over: Vec<_> = self.steering.wanted_taints().filter(is_over).map(|avoided| avoided.node.clone()).collect();
+        for node in over {
+            if let Some(wanted) = &mut self.steering.wanted {
+                wanted.remove(&node);
+            }
+            self.steering.compare(&node, self.now.steady);
+        }
+    }
+}
