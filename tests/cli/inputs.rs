@@ -70,6 +70,8 @@ fn a_snapshot_plans_as_its_cluster_does_and_holds_no_secrets() {
 #[test]
 fn a_dump_that_aliases_one_long_string_again_and_again_is_refused() {
     let (long, aliases) = ("x".repeat(200_000), vec!["*long"; 20_000].join(","));
-    let dump = format!("kind: Pod\nmetadata: {{name: &long {long}}}\nspec: {{args: [{aliases}]}}\n");
-    plan(&read(POLICY), &[&dump], &[]).fails(2, &["alias"]);
+    for spec in [format!("args: [{aliases}]"), format!("<<: [{aliases}]"), format!("? [{aliases}] : 1")] {
+        let dump = format!("kind: Pod\nmetadata: &long {{name: {long}}}\nspec: {{{spec}}}\n");
+        plan(&read(POLICY), &[&dump], &[]).fails(2, &["aliases expand"]);
+    }
 }

@@ -1,12 +1,17 @@
 //! Bounds what a YAML dump's aliases expand to. A few kilobytes could otherwise stand for gigabytes.
 
-use std::{cell::Cell, fmt, io::Read};
+use std::{
+    cell::Cell,
+    fmt,
+    io::{Cursor, Read},
+};
 
 use serde::{
     Deserialize, Deserializer,
     de::{Error, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Map, Value};
+use serde_saphyr::budget::BudgetBreach;
 
 /// What one value takes in memory, apart from its text.
 const VALUE_BYTES: usize = 32;
@@ -15,13 +20,19 @@ const MAX_EXPANSION: usize = 64 << 20;
 /// Each byte of the file allows this many more, up to that limit. Text without aliases needs fewer.
 const BYTES_A_BYTE: usize = 64;
 
+/// How much of a file is read ahead to learn its length.
+const READ_AHEAD: usize = 16 << 20;
+/// The most text that one document of a longer file may hold.
+const MAX_TEXT: usize = u32::MAX as usize;
+const TOO_MUCH: &str = "its aliases expand to over 64 MiB, and to over 64 times its size";
+
 thread_local! {
     /// How many more bytes values may take. The YAML reader passes no state to what it deserializes.
     static ALLOWANCE: Cell<usize> = const { Cell::new(MAX_EXPANSION) };
 }
 
 /// A file, whose bytes add to the allowance as they are read.
-pub(super) struct Counted<R>(pub(super) R);
+struct Counted<R>(R);
 
 impl<R: Read> Read for Counted<R> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
@@ -31,9 +42,28 @@ impl<R: Read> Read for Counted<R> {
     }
 }
 
+/// The file, and how much text the YAML reader may take from one document. The reader needs a limit of its own,
+/// since it expands a key or a `<<` whole before it passes any of that on.
+pub(super) fn bound(mut file: impl Read) -> std::io::Result<(impl Read, usize)> {
+    let mut start = Vec::new();
+    let length = file.by_ref().take(READ_AHEAD as u64).read_to_end(&mut start)?;
+    let max_text = if length < READ_AHEAD { MAX_EXPANSION + length * BYTES_A_BYTE } else { MAX_TEXT };
+    Ok((Counted(Cursor::new(start).chain(file)), max_text))
+}
+
+pub(super) fn describe(error: serde_saphyr::Error) -> String {
+    let cause = if let serde_saphyr::Error::AliasError { error, .. } = &error { error } else { &error };
+    match cause {
+        serde_saphyr::Error::Budget { breach: BudgetBreach::ScalarBytes { .. }, location } => {
+            format!("line {}: {TOO_MUCH}, or it holds over 4 GiB of text", location.line())
+        }
+        _ => error.to_string(),
+    }
+}
+
 fn spend<E: Error>(text_bytes: usize) -> Result<(), E> {
     let left = ALLOWANCE.get().checked_sub(VALUE_BYTES + text_bytes);
-    ALLOWANCE.set(left.ok_or_else(|| E::custom("its aliases expand to over 64 MiB, and to over 64 times its size"))?);
+    ALLOWANCE.set(left.ok_or_else(|| E::custom(TOO_MUCH))?);
     Ok(())
 }
 

@@ -2,6 +2,8 @@
 //! size needs little more memory than its snapshot.
 
 mod aliases;
+#[cfg(test)]
+mod fuzz;
 
 use std::{
     cell::RefCell,
@@ -17,7 +19,7 @@ use serde::{
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
 
-use self::aliases::{Bounded, Counted};
+use self::aliases::Bounded;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
@@ -32,7 +34,7 @@ pub(crate) fn read(input: impl Read, dump: &mut Dump) -> Result<(), String> {
         .strip_prefix(b"{")
         .is_some_and(|rest| matches!(rest.trim_ascii_start().first(), None | Some(b'"' | b'}')));
     input.consume(marked);
-    if is_json { dump.read_json(input).map_err(|error| error.to_string()) } else { read_yaml(Counted(input), dump) }
+    if is_json { dump.read_json(input).map_err(|error| error.to_string()) } else { read_yaml(input, dump) }
 }
 
 thread_local! {
@@ -41,20 +43,20 @@ thread_local! {
     static TARGET: RefCell<(Dump, Option<DumpError>)> = RefCell::default();
 }
 
-fn read_yaml(mut input: impl Read, dump: &mut Dump) -> Result<(), String> {
+fn read_yaml(input: impl Read, dump: &mut Dump) -> Result<(), String> {
     const ANY: usize = usize::MAX;
+    let (mut input, max_text) = aliases::bound(input).map_err(|error| error.to_string())?;
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
         strict_booleans: true,
         with_snippet: false,
         budget: serde_saphyr::budget! {
-            max_reader_input_bytes: None, max_documents: ANY, max_events: ANY, max_nodes: ANY, max_total_scalar_bytes: ANY, max_depth: 64,
+            max_reader_input_bytes: None, max_documents: ANY, max_events: ANY, max_nodes: ANY, max_total_scalar_bytes: max_text, max_depth: 64,
         },
     };
     TARGET.set((std::mem::take(dump), None));
     let read = serde_saphyr::read_with_options::<_, Spanned<Document>>(&mut input, options).try_for_each(|document| {
-        let Spanned { value: Document(fields, is_list), referenced, .. } =
-            document.map_err(|error| error.to_string())?;
+        let Spanned { value: Document(fields, is_list), referenced, .. } = document.map_err(aliases::describe)?;
         let is_empty = fields.is_empty() && !is_list;
         if is_empty {
             Ok(())

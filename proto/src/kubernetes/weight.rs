@@ -15,7 +15,7 @@ pub fn weigh_json(json: &[u8]) -> usize {
         let kind = match byte {
             b'"' => {
                 if depth == 1 {
-                    is_in_items = rest.starts_with(b"items\"") && rest[6..].trim_ascii_start().starts_with(b":");
+                    is_in_items = starts_list_of_items(rest);
                 }
                 rest = after_string(rest);
                 continue;
@@ -43,6 +43,12 @@ pub fn weigh_json(json: &[u8]) -> usize {
     kept + peak
 }
 
+/// Whether the text after an opening quote is the key `items` with a list. Any other value is decoded whole.
+fn starts_list_of_items(text: &[u8]) -> bool {
+    let value = text.strip_prefix(b"items\"").and_then(|rest| rest.trim_ascii_start().strip_prefix(b":"));
+    value.is_some_and(|value| value.trim_ascii_start().starts_with(b"["))
+}
+
 fn after_string(mut text: &[u8]) -> &[u8] {
     while let Some(at) = text.iter().position(|&byte| byte == b'"' || byte == b'\\') {
         if text[at] == b'"' {
@@ -65,6 +71,9 @@ mod tests {
         assert!(
             listed * 5 < nested && weigh(r#"{"kind": "items", "other": ["#, "]}") > listed * 5,
             "{listed} {nested}"
+        );
+        assert!(
+            weigh_json(format!(r#"{{"items": {{{}"a": 0}}}}"#, r#""a": {},"#.repeat(10_000)).as_bytes()) > listed * 5
         );
         assert!(weigh(r#"{"note": "\""#, r#""}"#) < 10_000);
     }
