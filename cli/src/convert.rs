@@ -76,6 +76,9 @@ fn of_values(mut values: Value) -> Value {
         "put this under `deschedulerPolicy`, in place of what is there. The old chart's own default strategies are not in it",
     );
     let mut policy = values.get_mut("deschedulerPolicy").map_or(json!({}), Value::take);
+    if values["deschedulerPolicyAPIVersion"] == "descheduler/v1alpha1" {
+        warn("remove deschedulerPolicyAPIVersion: the converted policy is descheduler/v1alpha2");
+    }
     for (flag, key) in FLAGS {
         if let (Some(value), Some(policy)) = (values["cmdOptions"].get(flag), policy.as_object_mut()) {
             // On a command line a bare switch is on, and a limit of 0 is none.

@@ -94,12 +94,21 @@ async fn from_plan(scene: &Scene, subject: Subject) -> Outcome<Vec<String>> {
 
 /// For a user who may read only the subject's namespace.
 async fn from_events(scene: &Scene, subject: &Subject, denial: String) -> Outcome<Vec<String>> {
-    let mut survey = Survey::default();
-    add_events(scene, subject, &mut survey).await?;
+    let (mut survey, mut subjects) = (Survey::default(), vec![subject.clone()]);
+    let mut whole_namespace = subject.clone();
+    // Without the pods, `A/B` may name a pod or a workload.
+    if let Subject::Pod(first, name) = subject {
+        if kind_of(first).is_some() {
+            return Err(Failure::Denied(format!("{denial}. Give the namespace of {first}/{name} with -n")));
+        }
+        subjects.extend(["Deployment", "StatefulSet"].map(|kind| subject_of(kind, first, name)));
+        whole_namespace = subject_of("Deployment", first, name);
+    }
+    add_events(scene, &whole_namespace, &mut survey).await?;
     if !survey.problems.is_empty() {
         return Err(Failure::Denied(denial));
     }
-    let mut lines = subject.history(&survey.snapshot).lines;
+    let mut lines: Vec<_> = subjects.iter().flat_map(|subject| subject.history(&survey.snapshot).lines).collect();
     if lines.is_empty() {
         lines.push("No event records an eviction. Events last about an hour".into());
     }

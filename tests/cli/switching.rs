@@ -39,8 +39,9 @@ fn a_policy_is_read_from_values_a_subchart_a_helm_release_and_an_application() {
 
 #[test]
 fn values_without_a_policy_stand_for_the_charts_own() {
-    for values in [json!({"kind": "Deployment"}), json!({"replicas": 2, "cmdOptions": {"dry-run": true}})] {
-        let finished = reseat(&["validate", "--policy", File::new(&yaml(&values)).path()]);
+    let forms = [json!({"kind": "Deployment"}), json!({"steering": {"enabled": true}})].map(|it| wrappings(&it));
+    for text in forms.iter().flat_map(|texts| &texts[..3]) {
+        let finished = reseat(&["validate", "--policy", File::new(text).path()]);
         let said = finished.log.clone() + &finished.succeeds();
         assert!(said.contains("the chart's default policy") && said.contains("RemoveDuplicates"), "{said}");
     }

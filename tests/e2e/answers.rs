@@ -84,6 +84,14 @@ fn a_dry_run_says_what_it_would_do_and_why_pods_stay_and_kubectl_can_pause_it() 
     plane.admin.patch(STATE, json!({"metadata": {"annotations": {"reseat.io/paused": "by hand"}}}));
     actuator.wait_for_metric("reseat_paused", 1.0);
     assert!(stored_state(&plane).is_null());
+
+    actuator.process.terminate().succeeds();
+    assert_eq!(status(&plane)["lastCycle"]["dryRun"], true);
+    let proxy = Proxy::start(&plane);
+    proxy.rule(|seen| if seen.reads("pods") { Fault::Drop } else { Fault::None });
+    let _real = Actuator::start_as(&plane, &proxy.kubeconfig, &policy, &[HOURLY]);
+    wait_until("the real actuator", || status(&plane)["running"] == true);
+    assert_eq!(status(&plane)["lastCycle"], Value::Null);
 }
 
 #[test]
@@ -126,4 +134,6 @@ fn a_deployment_and_a_held_node_get_events_and_one_namespace_is_enough_to_read_t
         (finished.code == Some(0)).then(|| finished.succeeds())
     });
     assert!(answer.contains("does not tolerate retiring") && answer.contains("only what the events say"), "{answer}");
+    assert_eq!(ask(&tenant, &["explain", "shop/web"]).succeeds(), answer);
+    assert!(ask(&tenant, &["explain", "deployment/web"]).log.contains("with -n"));
 }

@@ -90,6 +90,33 @@ fn a_schedule_makes_a_cron_job_and_each_value_without_effect_is_named() {
 }
 
 #[test]
+fn values_that_upstream_takes_in_an_odd_form_keep_their_meaning() {
+    let mounting = json!({"name": "check", "volumeMounts": [{"name": "policy-volume", "mountPath": "/policy"}]});
+    for (values, path, expected) in [
+        (
+            json!({"podDisruptionBudget": {"enabled": true, "maxUnavailable": 0}}),
+            "PodDisruptionBudget/spec/maxUnavailable",
+            json!(0),
+        ),
+        (
+            json!({"kind": "CronJob", "startingDeadlineSeconds": "200"}),
+            "CronJob/spec/startingDeadlineSeconds",
+            json!(200),
+        ),
+        (
+            json!({"replicas": "2", "leaderElection": {"enabled": true, "leaseDuration": ""}}),
+            "Deployment/spec/replicas",
+            json!(2),
+        ),
+        (json!({"initContainers": [mounting]}), "Deployment/spec/template/spec/volumes/1/name", json!("policy-volume")),
+        // As `--reuse-values` from upstream's chart leaves them, when it sets one value that is new.
+        (json!({"tls": null, "state": null, "clusters": {"list": []}}), "Deployment/kind", json!("Deployment")),
+    ] {
+        assert_eq!(Rendered::with(values).at(path), expected, "{path}");
+    }
+}
+
+#[test]
 fn a_null_policy_leaves_the_config_map_to_its_owner() {
     let rendered = Rendered::with(json!({"deschedulerPolicy": null}));
     assert_eq!(rendered.at("ConfigMap"), Value::Null);
@@ -102,6 +129,11 @@ fn one_value_lays_the_safeguards_under_any_policy_and_the_command_reads_it_alike
     assert!(Rendered::with(json!({"deschedulerPolicy": policy})).text.contains("safeguards.enabled=true"));
 
     let own = merged(policy, json!({"reseat": {"settle": "1m"}}));
+    let listed = json!({"kubeconfigSecret": "all", "list": [{"name": "east", "kubeconfig": "east", "policy": own}]});
+    for values in [json!({"deschedulerPolicy": own}), json!({"clusters": listed})] {
+        let text = Rendered::with(values).text;
+        assert!(text.contains("maxUnavailablePerWorkload, pauseWithoutBudget. Set safeguards.enabled=true"), "{text}");
+    }
     let values = json!({"deschedulerPolicy": own, "safeguards": {"enabled": true}, "replaceFirst": {"enabled": true}});
     let rendered = Rendered::with(values.clone());
     let keys = &rendered.policy()["reseat"];

@@ -84,7 +84,9 @@ impl<'a> Cluster<'a> {
     /// The pods that a term names, as upstream reads it: without its `namespaceSelector`.
     pub(crate) fn upstream_matcher(&self, term: &'a PodAffinityTerm, holder: PodView<'_>) -> Matcher<'a> {
         let mut spaces: Vec<_> = term.namespaces.iter().filter_map(|name| self.space_id(name)).collect();
-        spaces.extend(term.namespaces.is_empty().then_some(holder.space));
+        if term.namespaces.is_empty() {
+            spaces.push(holder.space);
+        }
         spaces.sort_unstable();
         spaces.dedup();
         Matcher::new(Some(spaces), term.label_selector.as_ref())

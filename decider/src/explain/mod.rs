@@ -7,6 +7,7 @@ mod workload;
 
 use reseat_proto::{
     Snapshot, Time,
+    marks::TEMPLATE_HASH,
     v1::{EvictionEvent, ExplainResponse, Gauge, Level, Motive, NodeFinding, Plan, PodRef},
 };
 
@@ -39,9 +40,14 @@ pub enum Subject {
     },
 }
 
+/// Kubernetes generates names and hashes from an alphabet that can spell no word.
+fn is_generated(text: &str) -> bool {
+    text.chars().all(|letter| "bcdfghjklmnpqrstvwxz2456789".contains(letter))
+}
+
 impl Subject {
     /// Whether the event is of this pod, or of a pod that is named like those of this workload.
-    fn is_concerned_by(&self, event: &EvictionEvent) -> bool {
+    fn is_concerned_by(&self, event: &EvictionEvent, snapshot: &Snapshot) -> bool {
         match self {
             Self::Node(_) => false,
             Self::Pod(namespace, name) => event.namespace == *namespace && event.pod == *name,
@@ -49,7 +55,10 @@ impl Subject {
                 let suffix = event.pod.strip_prefix(name).and_then(|rest| rest.strip_prefix('-'));
                 let is_named_so = |suffix: &str| match kind.as_str() {
                     "StatefulSet" => suffix.parse::<u32>().is_ok(),
-                    "Deployment" => suffix.split('-').count() == 2,
+                    "Deployment" => suffix.split_once('-').is_some_and(|(hash, rest)| {
+                        let is_known = || snapshot.pods.iter().any(|pod| pod.labels.get(TEMPLATE_HASH) == Some(hash));
+                        !rest.contains('-') && (is_generated(hash) && rest.len() == 5 || is_known())
+                    }),
                     _ => !suffix.contains('-'),
                 };
                 event.namespace == *namespace && suffix.is_some_and(is_named_so)
@@ -59,8 +68,12 @@ impl Subject {
 
     /// What the snapshot's events say of its earlier evictions, oldest first. It needs no plan.
     pub fn history(&self, snapshot: &Snapshot) -> ExplainResponse {
-        let mut events: Vec<_> =
-            snapshot.events.iter().filter(|event| self.is_concerned_by(event)).map(|event| (**event).clone()).collect();
+        let mut events: Vec<_> = snapshot
+            .events
+            .iter()
+            .filter(|event| self.is_concerned_by(event, snapshot))
+            .map(|event| (**event).clone())
+            .collect();
         events.sort_by(|a, b| (a.time, &a.name).cmp(&(b.time, &b.name)));
         let line = |event: &EvictionEvent| {
             let who = match self {
@@ -176,4 +189,23 @@ fn standing_of(cluster: &Cluster<'_>, finding: &NodeFinding) -> String {
     let when = usage_now(cluster, finding)
         .map(|usage| format!(", once the pods that are to leave first have gone (it is at {usage} now)"));
     format!("{level}: {}{}{note}", gauges.collect::<Vec<_>>().join(", "), when.unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn a_deployments_history_leaves_out_workloads_whose_names_start_like_its_own() {
+        let mut snapshot = Snapshot::default();
+        for pod in ["web-5d9c7b8f64-x7k2p", "web-db-0", "web-migrate-x7k2p", "web-api-5d9c7b8f64-x7k2p"] {
+            let event = EvictionEvent { namespace: "apps".into(), pod: pod.into(), ..EvictionEvent::default() };
+            snapshot.events.push(Arc::new(event));
+        }
+        let web = Subject::Workload { namespace: "apps".into(), kind: "Deployment".into(), name: "web".into() };
+        let pods: Vec<_> = web.history(&snapshot).events.into_iter().map(|event| event.pod).collect();
+        assert_eq!(pods, ["web-5d9c7b8f64-x7k2p"]);
+    }
 }

@@ -93,8 +93,12 @@ impl Policy {
         let mut needs = Needs { kinds: [Kind::Node, Kind::Pod, Kind::PodDisruptionBudget].into(), ..Needs::default() };
         for profile in &self.profiles {
             let evictor = &profile.evictor;
-            needs.kinds.extend(matches!(evictor.priority, Some(Threshold::Class(_))).then_some(Kind::PriorityClass));
-            needs.kinds.extend((!evictor.namespace_labels.is_empty()).then_some(Kind::Namespace));
+            if matches!(evictor.priority, Some(Threshold::Class(_))) {
+                needs.kinds.insert(Kind::PriorityClass);
+            }
+            if !evictor.namespace_labels.is_empty() {
+                needs.kinds.insert(Kind::Namespace);
+            }
             needs.kinds.extend(evictor.claims.iter().flatten().map(|_| Kind::PersistentVolumeClaim));
             if detailed || profile.predicts() {
                 needs.optional_kinds.extend(FOR_LANDING);

@@ -11,25 +11,64 @@ const KEY: &str = "deschedulerPolicy";
 /// Keys with which a manifest brings in values that are not written in it.
 const OTHER_SOURCES: [&str; 3] = ["valuesFrom", "valueFiles", "parameters"];
 
-/// Keys that people set in the chart's values, and that no policy or manifest has at its top.
-const CHART_KEYS: [&str; 11] = [
+/// The chart's values that no policy has at its top. A policy is told by its `kind` or its `profiles` first.
+const CHART_KEYS: [&str; 35] = [
+    "affinity",
+    "api",
+    "clusters",
     "cmdOptions",
+    "commonLabels",
     "decider",
     "deschedulingInterval",
+    "env",
+    "extraVolumes",
+    "fullnameOverride",
     "image",
+    "imagePullSecrets",
     "leaderElection",
+    "nameOverride",
+    "podAnnotations",
+    "podDisruptionBudget",
+    "podLabels",
+    "podSecurityContext",
+    "priorityClassName",
+    "rbac",
     "replaceFirst",
     "replicas",
     "resources",
     "safeguards",
     "schedule",
+    "securityContext",
+    "service",
+    "serviceAccount",
     "serviceMonitor",
+    "state",
+    "steering",
+    "suspend",
+    "timeZone",
+    "tls",
+    "tolerations",
 ];
+/// The names under which a parent chart has this one's values.
+const SUBCHARTS: [&str; 2] = ["descheduler", "reseat"];
 
-fn is_values_without_policy(node: &Node) -> bool {
-    let is_of_the_chart =
-        CHART_KEYS.iter().any(|key| node.get(key).is_some()) || matches!(node.text("kind"), "Deployment" | "CronJob");
-    is_of_the_chart && node.get("apiVersion").is_none()
+fn are_chart_values(node: &Node) -> bool {
+    CHART_KEYS.iter().any(|key| node.get(key).is_some()) || matches!(node.text("kind"), "Deployment" | "CronJob")
+}
+
+/// The chart's values in a document that has no policy: its own, a subchart's or a HelmRelease's.
+fn values_without_policy(document: &Child) -> Option<&Child> {
+    let top = if document.node.text("kind") == "HelmRelease" {
+        document.node.get("spec")?.node.get("values")?
+    } else if document.node.get("apiVersion").is_some() {
+        return None;
+    } else {
+        document
+    };
+    let subcharts = SUBCHARTS.iter().filter_map(|name| top.node.get(name));
+    // `reseat` is also the key of a policy's additions, of which `replaceFirst` is named like a value.
+    let is_policy = |child: &&Child| child.node.get("replaceFirst").is_some_and(|it| it.node.get("enabled").is_none());
+    subcharts.chain([top]).filter(|child| !is_policy(child)).find(|child| are_chart_values(&child.node))
 }
 
 /// Collects each map that has the key, and looks into values that are written as one string.
@@ -82,14 +121,13 @@ pub(super) fn find(text: &str) -> Result<Option<(Node, Found)>, Diagnostic> {
     }
     let policies: Vec<_> = found.iter().filter_map(|values| values.get(KEY)).collect();
     let document = match policies[..] {
-        [] if is_values_without_policy(&documents[0].node) => {
-            let Child { node, line, .. } = &documents[0];
+        [] => {
+            let Some(Child { node, line, .. }) = values_without_policy(&documents[0]) else { return Ok(None) };
             warnings
                 .push(at(*line, format!("these Helm values have no `{KEY}`, so the chart's default policy applies")));
             let document = Child { node: Node::Map(Default::default()), ..documents[0].clone() };
             return Ok(Some((node.clone(), Found { document, warnings, is_whole_file: false })));
         }
-        [] => return Ok(None),
         [one, other, ..] => {
             return Err(at(other.line, format!("a second `{KEY}`, after the one on line {}: give only one", one.line)));
         }

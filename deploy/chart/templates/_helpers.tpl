@@ -5,10 +5,14 @@ Completes the values. Every template calls it first.
 that upstream lacks are filled in here.
 */}}
 {{- define "reseat.prepare" -}}
-{{- if not (hasKey .Values "clusters") -}}
+{{- if lt (pick .Values "state" "decider" "api" "tls" "clusters" | len) 5 -}}
 {{- range $name, $default := .Files.Get "files/own-values.yaml" | fromYaml -}}
 {{- $_ := set $.Values $name (mergeOverwrite $default (get $.Values $name | default dict)) -}}
 {{- end -}}
+{{- end -}}
+{{- /* Upstream's chart takes a number in quotes too. */ -}}
+{{- range $name := list "startingDeadlineSeconds" "successfulJobsHistoryLimit" "failedJobsHistoryLimit" "ttlSecondsAfterFinished" "activeDeadlineSeconds" -}}
+{{- with get $.Values $name }}{{ $_ := set $.Values $name (int64 .) }}{{ end -}}
 {{- end -}}
 {{- if not .Values.kind -}}
 {{- $_ := set .Values "kind" (and .Values.schedule (not .Values.api.enabled) | empty | ternary "Deployment" "CronJob") -}}
@@ -116,6 +120,7 @@ annotations:
 {{- define "reseat.policy" -}}
 {{- $policy := .policy | default dict -}}
 {{- if hasKey $policy "strategies" }}{{ fail "deschedulerPolicy has `strategies`, which is v1alpha1: `reseat convert --policy VALUES_FILE` rewrites it" }}{{ end -}}
+{{- if ne .root.Values.deschedulerPolicyAPIVersion "descheduler/v1alpha2" }}{{ fail "only descheduler/v1alpha2 is read: remove deschedulerPolicyAPIVersion" }}{{ end -}}
 {{- $default := .root.Files.Get "files/default-policy.yaml" | fromYaml -}}
 {{- if not (hasKey $policy "profiles") -}}
 {{- $policy = mergeOverwrite $default (deepCopy $policy) -}}

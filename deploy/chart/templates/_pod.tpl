@@ -71,6 +71,12 @@ spec:
   volumes:
   - name: policy
     configMap: {name: {{ include "reseat.fullname" . }}}
+  {{- /* Upstream's chart has this name for it. */}}
+  {{- $mounts := list .Values.initContainers .Values.extraVolumeMounts | toJson }}
+  {{- if and (contains "\"policy-volume\"" $mounts) (not (contains "\"policy-volume\"" (toJson .Values.extraVolumes))) }}
+  - name: policy-volume
+    configMap: {name: {{ include "reseat.fullname" . }}}
+  {{- end }}
   {{- if $tls }}
   - name: tls
     secret: {secretName: {{ include "reseat.tlsSecret" (dict "root" . "side" "actuator") | quote }}}

@@ -9,8 +9,18 @@ deschedulerPolicy is null, so the policy is yours to provide: the key policy.yam
 {{- if ($values.safeguards).enabled }}
 safeguards.enabled has no effect on a policy that the chart does not make.
 {{- end }}
-{{- else if and (hasKey $values.deschedulerPolicy "profiles") (not ($values.safeguards).enabled) (not $values.deschedulerPolicy.reseat) }}
-The policy has its own profiles, so it runs without reseat's safeguards, as it would upstream. Set safeguards.enabled=true to add them.
+{{- end }}
+{{- if not ($values.safeguards).enabled }}
+{{- $policies := dict "The policy" $values.deschedulerPolicy }}
+{{- range $values.clusters.list }}{{ $_ := set $policies (print "The policy of the cluster " .name) .policy }}{{ end }}
+{{- $safeguards := omit (.Files.Get "files/default-policy.yaml" | fromYaml).reseat "ignoreLocalVolumes" "triggers" | keys | sortAlpha }}
+{{- range $name, $policy := $policies }}{{ if hasKey ($policy | default dict) "profiles" }}
+{{- $absent := list }}
+{{- range $safeguards }}{{ if not (hasKey ($policy.reseat | default dict) .) }}{{ $absent = append $absent . }}{{ end }}{{ end }}
+{{- with $absent }}
+{{ $name }} has its own profiles, so it runs without these safeguards: {{ join ", " . }}. Set safeguards.enabled=true to add them.
+{{- end }}
+{{- end }}{{ end }}
 {{- end }}
 
 {{- $forCronJob := list "suspend" "timeZone" "startingDeadlineSeconds" "successfulJobsHistoryLimit" "failedJobsHistoryLimit" "ttlSecondsAfterFinished" "activeDeadlineSeconds" "cronJobAnnotations" "cronJobLabels" "jobAnnotations" "jobLabels" }}

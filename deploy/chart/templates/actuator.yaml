@@ -29,7 +29,10 @@ kind: PodDisruptionBudget
 metadata:
   {{- include "reseat.metadata" (dict "root" . "annotations" .Values.podDisruptionBudget.annotations) | nindent 2 }}
 spec:
-  {{- include "reseat.pickNonZero" (list .Values.podDisruptionBudget "minAvailable" "maxUnavailable") | default "maxUnavailable: 1" | nindent 2 }}
+  {{- /* The API takes only one of the two, so a 0 gives way to the other. */}}
+  {{- $bounds := list .Values.podDisruptionBudget "minAvailable" "maxUnavailable" }}
+  {{- $zero := include "reseat.pick" (list .Values.podDisruptionBudget "maxUnavailable") | default (include "reseat.pick" $bounds) }}
+  {{- include "reseat.pickNonZero" $bounds | default $zero | default "maxUnavailable: 1" | nindent 2 }}
   {{- include "reseat.pickNonZero" (list .Values.podDisruptionBudget "unhealthyPodEvictionPolicy") | nindent 2 }}
   selector:
     matchLabels:

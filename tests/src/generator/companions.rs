@@ -18,6 +18,15 @@ pub(super) fn images(rng: &mut Rng, nodes: usize) -> Value {
     (0..50).map(|_| image(rng.usize(..nodes * 3))).collect()
 }
 
+/// Twenty images that no pod uses.
+pub(super) fn base_images(rng: &mut Rng) -> Value {
+    let image = |number: usize| {
+        let name = format!("images.example/base-{number}@sha256:{:064x}", rng.u128(..));
+        json!({"names": [name], "sizeBytes": 1 << 27})
+    };
+    (0..20).map(image).collect()
+}
+
 pub(super) fn csi_node(node: &str) -> Value {
     let driver = json!({"name": DRIVER, "nodeID": node, "allocatable": {"count": 127}});
     json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": node}, "spec": {"drivers": [driver]}})

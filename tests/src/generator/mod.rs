@@ -106,9 +106,9 @@ impl Generator {
                 json!({"metadata": {"labels": labels, "uid": uid(&mut rng), "creationTimestamp": NOW}}),
             );
             node["status"]["images"] = match self.shape {
-Shape::Real => companions::images(&mut rng, self.nodes),
-_ => (0..20).map(|image| json!({"names": [format!("images.example/base-{image}@sha256:{:064x}", rng.u128(..))], "sizeBytes": 1 << 27})).collect(),
-};
+                Shape::Real => companions::images(&mut rng, self.nodes),
+                _ => companions::base_images(&mut rng),
+            };
             if self.has_disks() {
                 emit(companions::csi_node(&node_name(n)));
             }
