@@ -25,7 +25,13 @@ impl Count {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct CounterId(usize);
+pub(crate) struct CounterId(u32);
+
+impl CounterId {
+    fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Counter<'a> {
@@ -69,7 +75,7 @@ impl<'a> Counters<'a> {
         key: Option<&'a str>,
         scope: Option<NodeSet>,
     ) -> CounterId {
-        let (id, cluster) = (CounterId(self.all.len()), placement.cluster);
+        let (id, cluster) = (CounterId(self.all.len() as u32), placement.cluster);
         let topology = key.map_or_else(|| cluster.each_node(), |key| cluster.topology(key));
         let mut counter = Counter { topology, scope, ..Counter::default() };
         for &pod in &members {
@@ -81,7 +87,7 @@ impl<'a> Counters<'a> {
     }
 
     fn apply(&mut self, change: Change) {
-        self.memberships.get(&change.pod).into_iter().flatten().for_each(|id| self.all[id.0].apply(change));
+        self.memberships.get(&change.pod).into_iter().flatten().for_each(|id| self.all[id.index()].apply(change));
     }
 }
 
@@ -135,7 +141,7 @@ impl<'a, K: Hash + Eq> TopologyCounts<'a, K> {
             return known.map(|&(_, other)| other);
         }
         let other = self.counters.add(placement, members.clone(), Some(key), Some(scope.clone()));
-        self.counters.all[id.0].regroupings.push((key, other));
+        self.counters.all[id.index()].regroupings.push((key, other));
         Some(other)
     }
 }
@@ -144,6 +150,6 @@ impl<'a, K> std::ops::Index<CounterId> for TopologyCounts<'a, K> {
     type Output = Counter<'a>;
 
     fn index(&self, id: CounterId) -> &Counter<'a> {
-        &self.counters.all[id.0]
+        &self.counters.all[id.index()]
     }
 }

@@ -93,7 +93,7 @@ pub(crate) struct Cluster<'a> {
     /// Nodes that have a defect or hold a pod with one, so that their usage is not known.
     pub(crate) doubtful: NodeSet,
     pub(crate) uncordoned: NodeSet,
-    by_label: OnceCell<select::LabelIndex<'a>>,
+    by_label: OnceCell<select::LabelIndex>,
     selected_spaces: RefCell<HashMap<NamespaceChoice<'a>, Vec<NamespaceId>>>,
     node_index: nodes::NodeIndex<'a>,
 }

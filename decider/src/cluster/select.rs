@@ -1,15 +1,40 @@
 //! Finds the pods that a selector matches, through an index of labels, not by a scan.
 
-use std::ops::Range;
+use std::{hash::BuildHasher, ops::Range};
 
-use foldhash::HashMap;
+use foldhash::quality::FixedState;
 use reseat_proto::v1::{LabelSelector, Labels, PodAffinityTerm, Requirement, SpreadConstraint};
 
-use super::{Cluster, GroupId, NamespaceId, PodView};
+use super::{Cluster, Group, GroupId, NamespaceId, PodView};
 use crate::matching::{meets, selects};
 
-/// The groups that carry each label, in order, which keeps a namespace's together.
-pub(super) type LabelIndex<'a> = HashMap<(&'a str, &'a str), Vec<GroupId>>;
+/// The groups that carry each label. It has eight bytes an entry, since each pod of a StatefulSet has labels of
+/// its own. A label is known only by its hash, so a lookup may give a few groups too many.
+pub(super) struct LabelIndex(Vec<(u32, GroupId)>);
+
+impl LabelIndex {
+    fn hash(key: &str, value: &str) -> u32 {
+        FixedState::default().hash_one((key, value)) as u32
+    }
+
+    fn new(groups: &[Group<'_>]) -> Self {
+        let mut entries = Vec::with_capacity(groups.iter().map(|group| group.labels.labels.len()).sum());
+        for (at, group) in groups.iter().enumerate() {
+            for label in &group.labels.labels {
+                entries.push((Self::hash(&label.key, &label.value), GroupId::new(at)));
+            }
+        }
+        entries.sort_unstable();
+        Self(entries)
+    }
+
+    /// The entries of a label for the groups in `range`.
+    fn carrying(&self, key: &str, value: &str, range: &Range<usize>) -> &[(u32, GroupId)] {
+        let hash = Self::hash(key, value);
+        let from = |start| self.0.partition_point(|&entry| entry < (hash, GroupId::new(start)));
+        &self.0[from(range.start)..from(range.end)]
+    }
+}
 
 /// A selector, and the namespaces in which it applies.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -148,22 +173,10 @@ impl<'a> Cluster<'a> {
         self.groups_matching(matcher).into_iter().flat_map(|group| &self.groups[group].pods).map(|&id| self.pods[id])
     }
 
-    /// The groups in `range` that meet the matcher's rarest requirement, if it names any value.
+    /// The groups in `range` that may meet the matcher's rarest requirement, if it names any value.
     fn narrowed(&self, matcher: &Matcher<'a>, range: &Range<usize>) -> Option<Vec<GroupId>> {
-        let index = self.by_label.get_or_init(|| {
-            let mut index = LabelIndex::default();
-            for (at, group) in self.groups.iter().enumerate() {
-                for label in &group.labels.labels {
-                    index.entry((&label.key, &label.value)).or_default().push(GroupId::new(at));
-                }
-            }
-            index
-        });
-        let carrying = |key: &'a str, value: &'a str| {
-            let groups = index.get(&(key, value)).map_or(&[][..], Vec::as_slice);
-            let from = |start| groups.partition_point(|group| group.index() < start);
-            &groups[from(range.start)..from(range.end)]
-        };
+        let index = self.by_label.get_or_init(|| LabelIndex::new(&self.groups));
+        let carrying = |key: &str, value: &str| index.carrying(key, value, range);
         let equalities = matcher.labels.iter().map(|(key, value)| vec![carrying(key, value)]);
         let sets = matcher
             .tests
@@ -173,7 +186,7 @@ impl<'a> Cluster<'a> {
         let sets =
             sets.chain(matcher.among).map(|(key, values)| values.iter().map(|value| carrying(key, value)).collect());
         let rarest = equalities.chain(sets).min_by_key(|lists| lists.iter().map(|list| list.len()).sum::<usize>())?;
-        let mut groups = rarest.concat();
+        let mut groups: Vec<_> = rarest.into_iter().flatten().map(|&(_, group)| group).collect();
         groups.sort_unstable();
         groups.dedup();
         Some(groups)

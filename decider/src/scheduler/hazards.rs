@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use reseat_proto::{Workload, v1::NodeRules};
 
 use super::Scheduler;
-use crate::cluster::{Cluster, NamespaceId, NodeId, NodeSet, Placement, PodView};
+use crate::cluster::{Cluster, NamespaceId, NodeId, NodeSet, Placement, PodId, PodView};
 
 const PLATFORM_LABELS: [&str; 2] = ["kubernetes.io/os", "kubernetes.io/arch"];
 
@@ -21,8 +21,8 @@ pub(super) struct Hazards<'a> {
     platforms: Vec<(Platform<'a>, NodeSet)>,
     /// The platforms on which each workload has a Ready pod.
     proven: OnceCell<HashSet<(Workload<'a>, Platform<'a>)>>,
-    /// The pods that mount each claim.
-    mounts: OnceCell<HashMap<(NamespaceId, &'a str), Vec<PodView<'a>>>>,
+    /// The pods that mount each claim, for the claims that have several.
+    mounts: OnceCell<HashMap<(NamespaceId, &'a str), Vec<PodId>>>,
 }
 
 fn platform_of<'a>(cluster: &Cluster<'a>, node: NodeId) -> Platform<'a> {
@@ -84,7 +84,7 @@ impl<'a> Hazards<'a> {
                 continue;
             }
             let mounts = self.mounts(cluster).get(&(pod.space, claim.name.as_str()));
-            for &other in mounts.into_iter().flatten().filter(|other| other.id != pod.id) {
+            for other in mounts.into_iter().flatten().filter(|&&other| other != pod.id).map(|&id| cluster.pods[id]) {
                 if let Some(holder) = placement.presence(other).find(|there| there.role.lasts()) {
                     let why = format!("while {} holds its ReadWriteOnce claim {} elsewhere", other.name, claim.name);
                     found.push((cluster.no_nodes().with([holder.node]).inverted(), why));
@@ -94,15 +94,16 @@ impl<'a> Hazards<'a> {
         }
     }
 
-    fn mounts(&self, cluster: &Cluster<'a>) -> &HashMap<(NamespaceId, &'a str), Vec<PodView<'a>>> {
+    fn mounts(&self, cluster: &Cluster<'a>) -> &HashMap<(NamespaceId, &'a str), Vec<PodId>> {
         self.mounts.get_or_init(|| {
             let mut mounts = HashMap::<_, Vec<_>>::default();
             for &pod in cluster.pods.iter().filter(|pod| pod.at.is_some() && !pod.terminal) {
                 for claim in &pod.pod.claims {
-                    mounts.entry((pod.space, claim.as_str())).or_default().push(pod);
+                    mounts.entry((pod.space, claim.as_str())).or_default().push(pod.id);
                 }
             }
             mounts.retain(|_, pods| pods.len() > 1);
+            mounts.shrink_to_fit();
             mounts
         })
     }

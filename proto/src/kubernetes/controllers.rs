@@ -174,10 +174,7 @@ fn with_template(controller: Controller, whole: Whole<'_>) -> Controller {
         requests: Some(container.resources.requests.amounts.clone()),
         ..Container::default()
     });
-    Controller {
-        containers: containers.collect(),
-        requests: Some(requests::requested(&spec)),
-        node: spec.node_name.owned(),
-        ..controller
-    }
+    let mut containers: Vec<_> = containers.collect();
+    containers.shrink_to_fit();
+    Controller { containers, requests: Some(requests::requested(&spec)), node: spec.node_name.owned(), ..controller }
 }
