@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use reseat_proto::{
     Pod, Snapshot,
     marks::{AVOIDED, DetachedMark},
-    v1::{Controller, Kind},
+    v1::{Controller, Kind, Refusal},
 };
 
 use crate::{
@@ -52,50 +52,85 @@ pub async fn release(
     Ok(results)
 }
 
-/// To restore the label beside a Ready replacement would let the ReplicaSet delete a pod of its own choice,
-/// past every budget. So such a move is finished or, if that is refused, undone by evicting the replacement.
-async fn end_move(api: &Api, snapshot: &Snapshot, pod: &Pod, dry_run: bool) -> Result<&'static str, String> {
+/// A detached pod as it is now.
+struct Move {
+    pod: Arc<Pod>,
+    mark: DetachedMark,
+    progress: Progress,
+    can_take_back: bool,
+}
+
+/// Reads the pod and its siblings afresh. `None` if it is no longer detached.
+async fn read_move(api: &Api, snapshot: &Snapshot, pod: &Pod) -> Result<Option<Move>, String> {
     fn find<'s>(controllers: &'s [Arc<Controller>], pod: &Pod, name: &str) -> Option<&'s Controller> {
         controllers.iter().find(|one| one.namespace == *pod.namespace && one.name == name).map(|one| &**one)
     }
-    // Its replacement may have become Ready since the snapshot was taken.
     let listed = api.list_whole(Kind::Pod, Some(&pod.namespace), "", |_| {}).await;
     let pods = listed.map_err(|error| error.to_string())?.0.pods;
     let current = pods.iter().find(|other| other.uid == pod.uid && !other.state.terminating);
-    let Some((pod, mark)) = current.and_then(|pod| Some((pod, pod.detached_mark()?))) else {
-        return Ok("is no longer detached");
-    };
+    let Some((pod, mark)) = current.and_then(|pod| Some((pod, pod.detached_mark()?))) else { return Ok(None) };
     let family = Family {
         siblings: pods.iter().filter(|other| other.uid != pod.uid && other.workload() == pod.workload()).collect(),
         deployment: find(&snapshot.deployments, pod, pod.workload().name()),
         replica_set: find(&snapshot.replica_sets, pod, &replica_set_name(pod, &mark)),
         are_owners_known: snapshot.withheld_kinds.is_empty(),
     };
-    match family.progress(pod, &mark, driver::now().wall) {
-        Progress::Starting | Progress::Blocked(_) if dry_run => Ok("would be given back to its ReplicaSet"),
-        Progress::Starting | Progress::Blocked(_) => restore(api, pod).await,
-        Progress::Replaced(_) if dry_run => Ok("would be evicted, since it has been replaced"),
-        Progress::Replaced(replacement) => {
-            let Err(refusal) = evict(api, pod, &mark).await else {
-                return Ok("is evicted, since it has been replaced");
-            };
-            match replacement {
-                _ if !refusal.is_for_good || !family.can_take_back() => return Err(refusal.message),
-                // The Deployment has been scaled down, so the ReplicaSet will delete a pod as it would have anyway.
-                None => {}
-                Some(replacement) if pod.is_available() => {
-                    let neither = |_| format!("neither it nor its replacement can be evicted: {}", refusal.message);
-                    evict(api, &replacement, &mark).await.map_err(neither)?;
-                }
-                Some(_) => return Err(refusal.message),
+    let progress = family.progress(pod, &mark, driver::now().wall);
+    Ok(Some(Move { pod: pod.clone(), mark, progress, can_take_back: family.can_take_back() }))
+}
+
+/// To restore the label beside a Ready replacement would let the ReplicaSet delete a pod of its own choice,
+/// past every budget. So such a move is finished or, if that is refused, undone by evicting the replacement.
+async fn end_move(api: &Api, snapshot: &Snapshot, pod: &Pod, dry_run: bool) -> Result<&'static str, String> {
+    let mut refusals = 0;
+    loop {
+        let Some(Move { pod, mark, progress, can_take_back }) = read_move(api, snapshot, pod).await? else {
+            return Ok("is no longer detached");
+        };
+        let replacement = match progress {
+            Progress::Starting | Progress::Blocked(_) if dry_run => return Ok("would be given back to its ReplicaSet"),
+            Progress::Starting | Progress::Blocked(_) => return restore(api, &pod).await,
+            Progress::Replaced(_) if dry_run => return Ok("would be evicted, since it has been replaced"),
+            Progress::Replaced(replacement) => replacement,
+            Progress::Committed => {
+                return Err("its Deployment's other pods are not available yet: run this again once they are".into());
             }
-            restore(api, pod).await
+            Progress::Abandoned => return Ok("goes with its Deployment, which has been deleted"),
+        };
+        if refusals == FOR_GOOD {
+            return undo(api, &pod, replacement, &mark).await;
         }
-        Progress::Committed => {
-            Err("its Deployment's other pods are not available yet: run this again once they are".into())
+        let (by, message) = match evict(api, &pod, &mark).await {
+            Answer::Refused { by, message, .. } => (by, message),
+            Answer::Unknown(message) => return Err(message),
+            _ => return Ok("is evicted, since it has been replaced"),
+        };
+        refusals += 1;
+        // A budget's status lags, so its refusals count only past the deadline.
+        let may_pass = by == Refusal::Budget && replacement.is_some() && driver::now().wall < mark.deadline;
+        if refusals == FOR_GOOD && (may_pass || !is_a_no(by) || !can_take_back) {
+            return Err(message);
         }
-        Progress::Abandoned => Ok("goes with its Deployment, which has been deleted"),
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
+}
+
+/// Without a replacement the Deployment has been scaled down, and the ReplicaSet deletes a pod as it would have anyway.
+async fn undo(
+    api: &Api,
+    pod: &Pod,
+    replacement: Option<Arc<Pod>>,
+    mark: &DetachedMark,
+) -> Result<&'static str, String> {
+    if let Some(replacement) = replacement {
+        if !pod.is_available() {
+            return Err("its eviction is refused, and it is not ready, so its replacement must stay".into());
+        }
+        if let Answer::Refused { message, .. } | Answer::Unknown(message) = evict(api, &replacement, mark).await {
+            return Err(format!("neither it nor its replacement can be evicted: {message}"));
+        }
+    }
+    restore(api, pod).await
 }
 
 async fn restore(api: &Api, pod: &Pod) -> Result<&'static str, String> {
@@ -103,38 +138,22 @@ async fn restore(api: &Api, pod: &Pod) -> Result<&'static str, String> {
     Ok("is back in its ReplicaSet")
 }
 
-struct NotEvicted {
-    message: String,
-    /// Whether each try was refused. After a lost answer the pod may be on its way out.
-    is_for_good: bool,
-}
-
-/// It tries several times, since a budget's status takes a moment to count a replacement.
-async fn evict(api: &Api, pod: &Arc<Pod>, mark: &DetachedMark) -> Result<(), NotEvicted> {
-    let request = Arc::new(Request {
+async fn evict(api: &Api, pod: &Arc<Pod>, mark: &DetachedMark) -> Answer {
+    let request = Request {
         id: EntryId::default(),
         pod: pod.clone(),
         motive: motive_of(mark),
         origin: Origin::Cycle,
         deployment: None,
         landing: None,
-    });
-    let mut tries = 0;
-    loop {
-        let attempt = Attempt {
-            request: request.clone(),
-            grace_period: None,
-            accepting: Vec::new(),
-            is_dry_run: false,
-            detachment: None,
-            deadline: driver::now().steady + Duration::from_secs(30),
-        };
-        tries += 1;
-        match evictions::send(api, &attempt, Default::default()).await {
-            Answer::Refused { .. } if tries < FOR_GOOD => tokio::time::sleep(Duration::from_secs(1)).await,
-            Answer::Refused { by, message, .. } => return Err(NotEvicted { message, is_for_good: is_a_no(by) }),
-            Answer::Unknown(message) => return Err(NotEvicted { message, is_for_good: false }),
-            _ => return Ok(()),
-        }
-    }
+    };
+    let attempt = Attempt {
+        request: Arc::new(request),
+        grace_period: None,
+        accepting: Vec::new(),
+        is_dry_run: false,
+        detachment: None,
+        deadline: driver::now().steady + Duration::from_secs(30),
+    };
+    evictions::send(api, &attempt, Default::default()).await
 }

@@ -109,6 +109,12 @@ fn values_that_upstream_takes_in_an_odd_form_keep_their_meaning() {
             json!(2),
         ),
         (json!({"initContainers": [mounting]}), "Deployment/spec/template/spec/volumes/1/name", json!("policy-volume")),
+        (
+            json!({"tls": null, "readinessProbe": null}),
+            "Deployment/spec/template/spec/containers/0/readinessProbe",
+            Value::Null,
+        ),
+        (json!({"deschedulerPolicyAPIVersion": null}), "ConfigMap/kind", json!("ConfigMap")),
         // As `--reuse-values` from upstream's chart leaves them, when it sets one value that is new.
         (json!({"tls": null, "state": null, "clusters": {"list": []}}), "Deployment/kind", json!("Deployment")),
     ] {

@@ -33,6 +33,10 @@ const CATCH_UP: Duration = Duration::from_secs(1);
 /// So many watches in a row that are cut before they are that old are a fault.
 const MAX_FALSE_STARTS: u32 = 3;
 
+/// The versions to list at where none has been seen: whatever the server has cached, and the newest.
+const ANY: &str = "0";
+const NEWEST: &str = "";
+
 /// What is watched, and who hears of it.
 pub(crate) trait Source: Send {
     /// The path, ending in `?` or `&`, and the media types to accept.
@@ -76,6 +80,9 @@ struct Versioned {
     resource_version: String,
 }
 
+/// The server does not have the last version that was seen.
+struct ServerIsBehind;
+
 struct Watch<S> {
     api: Api,
     source: S,
@@ -85,13 +92,16 @@ struct Watch<S> {
 
 /// Runs until it is dropped.
 pub(crate) async fn follow(api: Api, source: impl Source) {
-    let (mut watch, mut backoff) = (Watch { api, source, version: String::new() }, FIRST_BACKOFF);
+    let (mut watch, mut backoff) = (Watch { api, source, version: ANY.into() }, FIRST_BACKOFF);
     loop {
         let started = Instant::now();
-        let Err(error) = watch.list_and_watch().await else {
-            watch.version.clear();
-            watch.source.tell(Update::Silent).await;
-            continue;
+        let error = match watch.list_and_watch().await {
+            Ok(ServerIsBehind) => {
+                watch.version = NEWEST.into();
+                watch.source.tell(Update::Silent).await;
+                continue;
+            }
+            Err(error) => error,
         };
         match error.code() {
             // The version has expired, which is no fault.
@@ -100,7 +110,7 @@ pub(crate) async fn follow(api: Api, source: impl Source) {
                 continue;
             }
             // A server that was restored from a backup may never reach the old version.
-            Some(504) => watch.version.clear(),
+            Some(504) => watch.version = NEWEST.into(),
             _ => {}
         }
         let asked = if let ApiError::Refused(refusal) = &error { refusal.retry_after } else { None };
@@ -114,8 +124,7 @@ pub(crate) async fn follow(api: Api, source: impl Source) {
 }
 
 impl<S: Source> Watch<S> {
-    /// Returns `Ok` if the server has gone back to before the last version.
-    async fn list_and_watch(&mut self) -> Result<(), ApiError> {
+    async fn list_and_watch(&mut self) -> Result<ServerIsBehind, ApiError> {
         self.version = self.source.list(&self.api, &self.version).await?;
         let ((path, accept), mut false_starts) = (self.source.request(), 0);
         let mut has_ended_early = false;
@@ -124,7 +133,7 @@ impl<S: Source> Watch<S> {
             let frames = self.api.watch(&path, accept, &self.version).await?;
             // A restore ends every watch early.
             if has_ended_early && !self.source.has_reached(&self.api, &self.version).await? {
-                return Ok(());
+                return Ok(ServerIsBehind);
             }
             let ending = self.relay(frames).await;
             has_ended_early = ending.is_err() || opened.elapsed() < WATCH_LENGTH;
@@ -221,9 +230,10 @@ impl Source for Objects {
 
     /// The list is passed on in batches as it arrives, so the old and the new view are never both held whole.
     async fn list(&mut self, api: &Api, version: &str) -> Result<String, ApiError> {
-        // Both forms are served from the API server's cache, and spare etcd.
+        // All but the newest are served from the API server's cache, and spare etcd.
         let query = match version {
-            "" => "resourceVersion=0".into(),
+            NEWEST => String::new(),
+            ANY => "resourceVersion=0".into(),
             seen => format!("resourceVersion={}&resourceVersionMatch=NotOlderThan", escaped(seen)),
         };
         let mut listing = api.list(self.kind, None, &query, &mut self.decoder).await?;
@@ -262,7 +272,9 @@ impl Source for Objects {
     async fn has_reached(&self, api: &Api, version: &str) -> Result<bool, ApiError> {
         let objects = collection(self.kind, is_namespaced(self.kind).then_some("default"));
         match api.get_bytes(&format!("{objects}/-?resourceVersion={}", escaped(version))).await {
-            Err(ApiError::Refused(refusal)) => Ok(refusal.code != 504),
+            Err(error) if error.code() == Some(504) => Ok(false),
+            // The right to get is optional.
+            Err(error) if error.code() == Some(403) => Ok(true),
             answer => answer.map(|_| true),
         }
     }

@@ -279,14 +279,20 @@ fn a_one_shot_run_lifts_its_taint_if_the_pending_pod_gets_its_node_within_a_minu
 
 #[test]
 fn a_brief_taint_is_lifted_even_while_no_plan_can_be_made() {
-    let mut world = making_room();
-    world.start();
-    world.run_for(seconds(20));
-    world.is_decider_down = true;
-    world.run_for(seconds(570));
-    assert_eq!(world.tainted(), 1);
-    world.run_for(seconds(90));
-    assert_eq!(world.tainted(), 0);
+    for restarts in [false, true] {
+        let mut world = making_room();
+        let first = world.start();
+        world.run_for(seconds(20));
+        world.is_decider_down = true;
+        if restarts {
+            world.kill(first);
+            world.start();
+        }
+        world.run_for(seconds(570));
+        assert_eq!(world.tainted(), 1);
+        world.run_for(seconds(90));
+        assert_eq!(world.tainted(), 0, "{restarts}");
+    }
 }
 
 #[test]

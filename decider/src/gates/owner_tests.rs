@@ -109,11 +109,12 @@ fn an_ordered_set_moves_one_pod_at_a_time_and_none_above_an_unready_one() {
 }
 
 #[test]
-fn pods_that_a_stalled_scale_down_has_left_do_not_make_up_for_an_unready_one() {
-    let others = [of_set("db-0").unready(), of_set("db-1"), of_set("db-3")];
-    let cluster = retiring([of_set("db-2")], [node("new").pods(others)]);
-    let plan = cluster.owner("StatefulSet", "db", json!({"replicas": 3})).plan(untainting().landing());
-    assert_eq!(plan.kept("db-2"), Some(Cause::NotReplaced));
+fn pods_that_a_stalled_scale_down_has_left_do_not_make_up_for_an_unready_or_missing_one() {
+    for others in [vec![of_set("db-0").unready(), of_set("db-1")], vec![of_set("db-0")]] {
+        let cluster = retiring([of_set("db-2")], [node("new").pods(others).pods([of_set("db-3")])]);
+        let plan = cluster.owner("StatefulSet", "db", json!({"replicas": 3})).plan(untainting().landing());
+        assert_eq!(plan.kept("db-2"), Some(Cause::NotReplaced));
+    }
 }
 
 #[test]

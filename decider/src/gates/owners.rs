@@ -60,7 +60,11 @@ impl Candidate<'_> {
         let Some((set, ordinal)) = self.ordinal() else { return Vec::new() };
         let (owner, Replicas { total, available, .. }) = (self.owner(), self.facts.replicas());
         // A set that has just the pods that it wants, and all of them ready, needs no search.
-        if owner.is_some_and(|owner| available == total && total == i64::from(owner.wanted)) {
+        if let Some(&Controller { wanted, first_ordinal, .. }) = owner
+            && available == total
+            && total == i64::from(wanted)
+            && !self.facts.is_available(&format!("{set}-{}", first_ordinal.saturating_add(wanted)))
+        {
             return Vec::new();
         }
         let names = (owner.map_or(0, |owner| owner.first_ordinal)..ordinal).map(|lower| format!("{set}-{lower}"));

@@ -12,7 +12,7 @@ const KEY: &str = "deschedulerPolicy";
 const OTHER_SOURCES: [&str; 3] = ["valuesFrom", "valueFiles", "parameters"];
 
 /// The chart's values that no policy has at its top. A policy is told by its `kind` or its `profiles` first.
-const CHART_KEYS: [&str; 35] = [
+const CHART_KEYS: [&str; 34] = [
     "affinity",
     "api",
     "clusters",
@@ -33,7 +33,6 @@ const CHART_KEYS: [&str; 35] = [
     "podSecurityContext",
     "priorityClassName",
     "rbac",
-    "replaceFirst",
     "replicas",
     "resources",
     "safeguards",
@@ -53,7 +52,11 @@ const CHART_KEYS: [&str; 35] = [
 const SUBCHARTS: [&str; 2] = ["descheduler", "reseat"];
 
 fn are_chart_values(node: &Node) -> bool {
-    CHART_KEYS.iter().any(|key| node.get(key).is_some()) || matches!(node.text("kind"), "Deployment" | "CronJob")
+    // A policy has `reseat.replaceFirst` too, but only the chart's value has `enabled`.
+    let enables_replacing = node.get("replaceFirst").is_some_and(|value| value.node.get("enabled").is_some());
+    enables_replacing
+        || CHART_KEYS.iter().any(|key| node.get(key).is_some())
+        || matches!(node.text("kind"), "Deployment" | "CronJob")
 }
 
 /// The chart's values in a document that has no policy: its own, a subchart's or a HelmRelease's.
@@ -66,9 +69,7 @@ fn values_without_policy(document: &Child) -> Option<&Child> {
         document
     };
     let subcharts = SUBCHARTS.iter().filter_map(|name| top.node.get(name));
-    // `reseat` is also the key of a policy's additions, of which `replaceFirst` is named like a value.
-    let is_policy = |child: &&Child| child.node.get("replaceFirst").is_some_and(|it| it.node.get("enabled").is_none());
-    subcharts.chain([top]).filter(|child| !is_policy(child)).find(|child| are_chart_values(&child.node))
+    subcharts.chain([top]).find(|child| are_chart_values(&child.node))
 }
 
 /// Collects each map that has the key, and looks into values that are written as one string.

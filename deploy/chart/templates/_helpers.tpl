@@ -5,8 +5,10 @@ Completes the values. Every template calls it first.
 that upstream lacks are filled in here.
 */}}
 {{- define "reseat.prepare" -}}
-{{- if lt (pick .Values "state" "decider" "api" "tls" "clusters" | len) 5 -}}
+{{- /* One of these may have been set to null. If more are missing, so are the defaults. */ -}}
+{{- $lacksDefaults := lt (pick .Values "state" "decider" "api" "tls" "clusters" | len) 4 -}}
 {{- range $name, $default := .Files.Get "files/own-values.yaml" | fromYaml -}}
+{{- if or $lacksDefaults (and (ne $name "readinessProbe") (not (hasKey $.Values $name))) -}}
 {{- $_ := set $.Values $name (mergeOverwrite $default (get $.Values $name | default dict)) -}}
 {{- end -}}
 {{- end -}}
@@ -120,7 +122,7 @@ annotations:
 {{- define "reseat.policy" -}}
 {{- $policy := .policy | default dict -}}
 {{- if hasKey $policy "strategies" }}{{ fail "deschedulerPolicy has `strategies`, which is v1alpha1: `reseat convert --policy VALUES_FILE` rewrites it" }}{{ end -}}
-{{- if ne .root.Values.deschedulerPolicyAPIVersion "descheduler/v1alpha2" }}{{ fail "only descheduler/v1alpha2 is read: remove deschedulerPolicyAPIVersion" }}{{ end -}}
+{{- if not (has (.root.Values.deschedulerPolicyAPIVersion | default "") (list "" "descheduler/v1alpha2")) }}{{ fail "only descheduler/v1alpha2 is read: remove deschedulerPolicyAPIVersion" }}{{ end -}}
 {{- $default := .root.Files.Get "files/default-policy.yaml" | fromYaml -}}
 {{- if not (hasKey $policy "profiles") -}}
 {{- $policy = mergeOverwrite $default (deepCopy $policy) -}}
@@ -130,7 +132,7 @@ annotations:
 {{- if (.root.Values.replaceFirst).enabled -}}
 {{- $policy = mergeOverwrite (dict "reseat" (dict "replaceFirst" (dict "when" "Needed"))) (deepCopy $policy) -}}
 {{- end -}}
-apiVersion: {{ .root.Values.deschedulerPolicyAPIVersion }}
+apiVersion: descheduler/v1alpha2
 kind: DeschedulerPolicy
 {{ tpl (omit $policy "apiVersion" "kind" | toYaml) .root }}
 {{- end }}

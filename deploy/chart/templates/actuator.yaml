@@ -30,9 +30,16 @@ metadata:
   {{- include "reseat.metadata" (dict "root" . "annotations" .Values.podDisruptionBudget.annotations) | nindent 2 }}
 spec:
   {{- /* The API takes only one of the two, so a 0 gives way to the other. */}}
-  {{- $bounds := list .Values.podDisruptionBudget "minAvailable" "maxUnavailable" }}
-  {{- $zero := include "reseat.pick" (list .Values.podDisruptionBudget "maxUnavailable") | default (include "reseat.pick" $bounds) }}
-  {{- include "reseat.pickNonZero" $bounds | default $zero | default "maxUnavailable: 1" | nindent 2 }}
+  {{- $budget := .Values.podDisruptionBudget }}
+  {{- if or $budget.minAvailable $budget.maxUnavailable }}
+  {{- include "reseat.pickNonZero" (list $budget "minAvailable" "maxUnavailable") | nindent 2 }}
+  {{- else if eq (toString $budget.maxUnavailable) "0" }}
+  maxUnavailable: 0
+  {{- else if eq (toString $budget.minAvailable) "0" }}
+  minAvailable: 0
+  {{- else }}
+  maxUnavailable: 1
+  {{- end }}
   {{- include "reseat.pickNonZero" (list .Values.podDisruptionBudget "unhealthyPodEvictionPolicy") | nindent 2 }}
   selector:
     matchLabels:

@@ -90,10 +90,11 @@ impl MakeRoom {
         for node in nodes.extract_if(.., |node| planner.now() >= planner.brief_deadline(*node)).collect::<Vec<_>>() {
             let since = planner.tainted_since(node);
             let has_come = |pod: PodView<'_>| pod.condition("PodScheduled").is_some_and(|(_, time)| time > since);
-            if planner.cluster().pods_on(node).any(has_come) {
+            // While a pod still waits, another may have taken its room, and that must not happen again at once.
+            if planner.cluster().pods_on(node).any(has_come) && planner.refused_pods().is_empty() {
                 planner.stop_avoiding(node);
             } else {
-                planner.let_go(node, "no Pending pod has taken its room in ten minutes".into());
+                planner.let_go(node, "room is kept for a Pending pod for only ten minutes".into());
             }
         }
         nodes

@@ -77,6 +77,15 @@ fn a_node_whose_room_was_taken_is_not_let_go_however_late_the_next_plan_comes() 
 }
 
 #[test]
+fn a_node_whose_room_another_pod_has_taken_is_not_picked_again_at_once() {
+    let taken =
+        node("a").avoided("make-room", 600).pods([pod("thief").cpu(2000).condition("PodScheduled", "True", 30)]);
+    let cluster = cluster([taken, node("b").pods([pod("fixed").bare().cpu(5000)])]);
+    let plan = cluster.unbound([waiting("large", 9000)]).moves(helping("{}"));
+    assert_eq!((plan.evictions.len(), plan.released.len()), (0, 1));
+}
+
+#[test]
 fn a_daemon_sets_pod_gets_room_on_its_own_node() {
     let agent = waiting("agent", 500).owner("DaemonSet", "agent").requiring(HOST, "a");
     assert_eq!(holding(&[("a", &[8, 2]), ("b", &[5])]).unbound([agent]).moves(helping("{}")).evicted(), ["a1"]);
