@@ -58,7 +58,11 @@ impl Core {
             (Migration::Asking, Answer::Unknown(error)) => refused(Refusal::Unreachable, error),
             (_, answer) => answer,
         };
-        self.queue.finish(&job);
+        if matches!(answer, Answer::Evicted | Answer::Detached) {
+            self.finish_until_landed(&job);
+        } else {
+            self.queue.finish(&job);
+        }
         self.report(Report::Answered(job.request.clone(), answer.clone()));
         if !matches!(answer, Answer::Refused { by: Refusal::Unreachable | Refusal::Throttled | Refusal::Unsent, .. }) {
             self.pace.served();

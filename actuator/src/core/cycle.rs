@@ -194,6 +194,7 @@ impl Core {
         if self.cycle.is_none() {
             self.report(Report::CycleBegan);
             self.pace.start_slowly();
+            self.overtaking.start_cycle();
             self.cycle = Some(Cycle {
                 started: self.now,
                 is_interval,

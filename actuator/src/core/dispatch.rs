@@ -128,9 +128,10 @@ impl Core {
         self.mode == Mode::Active && self.lacking_state().is_none() && !self.pace.is_backing_off(self.now.steady)
     }
 
-    /// When the pace will let the next job go.
+    /// When the pace will let the next job go. `None` if there is none, or if it waits for a landing.
     pub(super) fn next_send(&self) -> Option<Instant> {
-        Some(self.pace.earliest(self.queue.next()?, &self.queue))
+        let job = self.queue.next().filter(|job| !self.overtaking.holds_back(job))?;
+        Some(self.pace.earliest(job, &self.queue))
     }
 
     pub(super) fn dispatch(&mut self) {

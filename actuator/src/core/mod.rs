@@ -8,7 +8,7 @@
 //! | `mode`, `pause` | Whether this process may act: the Lease, the pause, the way out |
 //! | `cache`, `observe` | What the cluster looks like, and what follows from a change in it |
 //! | `schedule`, `cycle`, `uptake` | When to plan, and what to take from a plan |
-//! | `queue`, `pace`, `dispatch`, `answers` | Which eviction goes when, and what its answer means |
+//! | `queue`, `pace`, `overtaking`, `dispatch`, `answers` | Which eviction goes when, and what its answer means |
 //! | `ledger` | Each pod's move, and the limits that it counts against |
 //! | `steering` | Which nodes carry the taint, and when the scheduler has seen that |
 //! | `replacing` | How the move of each detached pod ends |
@@ -25,6 +25,7 @@ mod events;
 pub(crate) mod ledger;
 mod mode;
 mod observe;
+mod overtaking;
 mod pace;
 mod pause;
 mod queue;
@@ -55,6 +56,7 @@ use self::{
     cycle::{Cycle, Planning},
     ledger::Ledger,
     mode::Mode,
+    overtaking::Overtaking,
     pace::Pace,
     pause::Pause,
     queue::Queue,
@@ -113,6 +115,7 @@ pub(crate) struct Core {
     storage: Storage,
     queue: Queue,
     pace: Pace,
+    overtaking: Overtaking,
     unknowns: Unknowns,
     calls: Calls,
     steering: Steering,
@@ -145,6 +148,7 @@ impl Core {
             storage: Storage::new(now.steady),
             queue: Queue::default(),
             pace: Pace::new(settings.rate, now.steady),
+            overtaking: Overtaking::default(),
             unknowns: Unknowns::default(),
             calls: Calls::default(),
             steering: Steering::default(),
@@ -236,6 +240,7 @@ impl Core {
             self.ledger.tick(&self.conduct, self.now.wall);
         }
         self.replace_first();
+        self.end_overdue_waits();
         self.withdraw_stale();
         self.give_up_if_hopeless();
     }

@@ -120,6 +120,7 @@ impl Core {
                         self.storage.flush_soon(self.now.steady);
                     }
                     self.pace.untie(id);
+                    self.let_overtake(id);
                     self.landed(judgement.is_as_charged);
                     if self.steering.has_work() {
                         self.go_on_soon();

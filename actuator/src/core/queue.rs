@@ -39,6 +39,16 @@ pub(super) struct Position {
     counts_on_earlier: bool,
 }
 
+impl Position {
+    pub(super) fn plan(self) -> PlanId {
+        self.group.0
+    }
+
+    pub(super) fn overtakers(self) -> u64 {
+        self.last_overtaker - self.number
+    }
+}
+
 /// Numbers the evictions of one plan.
 pub(super) struct Positions {
     plan: PlanId,
@@ -113,7 +123,7 @@ impl Job {
 
 #[derive(Debug, Default)]
 struct Group {
-    /// The last overtaker of each job that is not answered, and the job's own number.
+    /// The last overtaker of each job that is not answered or has yet to land, and the job's own number.
     limits: BTreeSet<(u64, u64)>,
     /// By the number of their next job.
     parked: BTreeMap<u64, Lane>,
@@ -193,7 +203,7 @@ impl Queue {
     }
 
     /// Files a lane that has no request out as ready or as parked, or drops it if it is empty.
-    fn open(&mut self, lane: Lane) {
+    pub(super) fn open(&mut self, lane: Lane) {
         let Some(next) = self.lanes.get(&lane).and_then(VecDeque::front) else {
             self.lanes.remove(&lane);
             return;
@@ -245,12 +255,13 @@ impl Queue {
 
     /// Lets the jobs go that have waited for one that was taken.
     pub(super) fn finish(&mut self, job: &Job) {
-        self.lift_limit(job);
+        if let Some(position) = job.position {
+            self.lift_limit(position);
+        }
         self.open(job.lane.clone());
     }
 
-    fn lift_limit(&mut self, job: &Job) {
-        let Some(Position { group: id, number, last_overtaker, .. }) = job.position else { return };
+    pub(super) fn lift_limit(&mut self, Position { group: id, number, last_overtaker, .. }: Position) {
         let Some(group) = self.groups.get_mut(&id) else { return };
         group.limits.remove(&(last_overtaker, number));
         let still_parked =
@@ -312,8 +323,8 @@ impl Queue {
         for group in self.groups.values_mut() {
             free.extend(std::mem::take(&mut group.parked).into_values());
         }
-        for job in &withdrawn {
-            self.lift_limit(job);
+        for position in withdrawn.iter().filter_map(|job| job.position) {
+            self.lift_limit(position);
         }
         for lane in free {
             self.open(lane);

@@ -48,14 +48,37 @@ fn with_landing_a_slow_answer_holds_up_no_other_workload() {
     }
 }
 
+/// Pods of these many cores, and for each a node of just its size. The largest goes first.
+fn tight(sizes: &[u32]) -> World {
+    let mut cluster = Cluster::retiring(&[]);
+    for (at, &cores) in sizes.iter().enumerate() {
+        let name = format!("p{at}");
+        cluster.node(&name, cores);
+        cluster.pod(&name, &name, |pod| pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = json!(cores));
+    }
+    World::new(cluster, LANDING)
+}
+
+#[test]
+fn an_eviction_that_could_take_an_earlier_ones_place_waits_until_that_has_landed() {
+    let mut world = tight(&[3, 2]);
+    world.scheduling = Box::new(|_| seconds(2));
+    let mut world = world.running_for(Duration::from_millis(1900));
+    assert_eq!(world.asked.len(), 1);
+    world.run_for(seconds(1));
+    assert_eq!(world.asked.len(), 2);
+}
+
+#[test]
+fn where_no_replacement_lands_a_cycle_waits_for_that_only_once() {
+    let mut world = tight(&[17, 16, 15, 14]);
+    world.cluster.replaces = false;
+    assert_eq!(world.running_for(seconds(4)).asked.len(), 4);
+}
+
 #[test]
 fn an_eviction_that_could_take_an_earlier_ones_place_waits_for_its_answer() {
-    let mut cluster = Cluster::retiring(&[]);
-    for (name, cores) in [("large", 3), ("small", 2)] {
-        cluster.node(name, cores);
-        cluster.pod(name, name, |pod| pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = json!(cores));
-    }
-    let mut world = World::new(cluster, LANDING);
+    let mut world = tight(&[3, 2]);
     world.rule = Box::new(|_| Behaviour { after: seconds(8), ..Ruling::Evict.into() });
     assert_eq!(world.running_for(seconds(7)).asked.len(), 1);
 }

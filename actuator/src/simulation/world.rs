@@ -72,6 +72,8 @@ pub(super) struct World {
     pub(super) rule: Rule,
     /// What goes wrong with a patch of the object of this name. One that is lost has been applied.
     pub(super) patch_fault: PatchFault,
+    /// How long the replacement of this name takes to get its node.
+    pub(super) scheduling: Box<dyn FnMut(&str) -> Duration>,
     /// How long the next pod takes to become Ready.
     pub(super) startup: Box<dyn FnMut() -> Duration>,
     pub(super) is_decider_down: bool,
@@ -127,6 +129,7 @@ impl World {
             policy: Arc::new(Policy::parse(policy).unwrap()),
             rule: Box::new(|_| Ruling::Evict.into()),
             patch_fault: Box::new(|_| None),
+            scheduling: Box::new(|_| 3 * LATENCY),
             startup: Box::new(|| Duration::ZERO),
             is_decider_down: false,
             watches_resume: Duration::ZERO,
@@ -358,7 +361,8 @@ impl World {
     }
 
     fn schedule(&mut self, pod: String) {
-        self.later(3 * LATENCY, move |world| {
+        let delay = (self.scheduling)(&pod);
+        self.later(delay, move |world| {
             world.cluster.schedule(&pod, world.now().wall);
             let startup = (world.startup)();
             if !startup.is_zero() {

@@ -136,7 +136,8 @@ impl<'a> Planner<'_, 'a> {
         );
         let mut end = offers.len();
         for _ in 0..=HALVINGS {
-            if self.session.evictions.len() == marks[first_gap].evictions || self.leaves_room_for_the_rest(offers, want)
+            if self.session.evictions.len() == marks[first_gap].evictions
+                || self.leaves_room_for_the_rest(offers, &verdicts, want)
             {
                 return verdicts;
             }
@@ -147,21 +148,24 @@ impl<'a> Planner<'_, 'a> {
         verdicts
     }
 
-    fn leaves_room_for_the_rest(&mut self, offers: &[Offer<'a>], want: Want<'_, 'a>) -> bool {
+    fn leaves_room_for_the_rest(&mut self, offers: &[Offer<'a>], verdicts: &[Verdict], want: Want<'_, 'a>) -> bool {
         let stance = std::mem::replace(&mut self.stance, Stance::Finishing);
         let has_gone = |offer: &Offer<'a>| self.placement().is_evicted(offer.pod);
-        let last_gone = offers.iter().rposition(has_gone).unwrap_or(0);
         let waiting: Vec<_> = offers.iter().enumerate().filter(|(_, offer)| !has_gone(offer)).collect();
         let gone_ahead = offers.len() - waiting.len();
         let has_room = self.tentatively(|planner| {
             waiting.into_iter().enumerate().all(|(at, (position, &Offer { pod, .. }))| {
                 let spare = spare_places(gone_ahead + at);
                 let (scheduler, placement) = planner.session.simulation.scheduler();
-                // Plan after plan lets a few more pass a pod that waits, so its margin must outlast the drift of all.
-                let has_margin = if position < last_gone {
-                    scheduler.has_places_for(placement, pod, 2 * spare)
-                } else {
-                    spare == 1 || scheduler.has_room_for(placement, pod, spare)
+                let overtakers = (gone_ahead + at - position) as i64;
+                let has_margin = match verdicts[position] {
+                    _ if overtakers == 0 => spare == 1 || scheduler.has_room_for(placement, pod, spare),
+                    // It waits only for seconds, which is worth no risk. Each pod that passes it may take one place.
+                    Verdict::Kept(Cause::AwaitsLanding) => {
+                        scheduler.has_places_for(placement, pod, 2 * spare + overtakers)
+                    }
+                    // Plan after plan lets a few more pass it, so its margin must outlast the drift of all.
+                    _ => scheduler.has_places_for(placement, pod, 2 * spare),
                 };
                 has_margin && planner.free_to_go(pod).and_then(|mover| planner.rehearse_move(mover, want)).is_ok()
             })

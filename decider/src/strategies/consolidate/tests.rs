@@ -233,6 +233,22 @@ fn a_small_pod_goes_ahead_of_one_that_waits_only_if_that_keeps_a_place_to_spare(
 }
 
 #[test]
+fn small_pods_pass_one_that_waits_for_a_landing_only_while_it_has_a_place_for_each() {
+    let evicted = |ssd_nodes: usize| {
+        let picky = pod("picky").cpu(1500).selecting("disk", "ssd");
+        let pods = replicas("any", ssd_nodes, |pod| pod.cpu(2000)).into_iter().chain([picky]);
+        let small = replicas("small", 3, |pod| pod.cpu(100));
+        let draining = node("going").cpu(64).label("disk", "ssd").avoided("consolidate", 60).pods(pods).pods(small);
+        let stayers = (0..ssd_nodes)
+            .flat_map(|n| [stayer(&format!("a{n}"), 8), stayer(&format!("b{n}"), 8).label("disk", "ssd")]);
+        let plan = cluster(stayers.chain([draining])).moves(consolidating("targetUtilization: 100"));
+        assert_eq!(plan.kept("picky"), Some(Cause::AwaitsLanding));
+        plan.evicted().iter().filter(|name| name.starts_with("small")).count()
+    };
+    assert_eq!([2, 6].map(evicted), [0, 3]);
+}
+
+#[test]
 fn a_node_that_only_waits_behind_a_stalled_one_is_not_let_go_with_it() {
     let going = |name: &str, cpu| node(name).avoided("consolidate", 60).pods([pod(name).cpu(cpu)]);
     let cluster = cluster([stayer("a", 6), going("large", 3000), going("small", 500)]).budget("large", "large", 0);
