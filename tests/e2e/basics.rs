@@ -174,9 +174,13 @@ fn rereads_the_policy_and_keeps_the_last_good_one() {
 }
 
 #[test]
-fn the_demo_evens_its_cluster_out() {
-    let shown =
-        Process::ours("demo", &[repository("deploy/examples/policy.yaml").to_str().unwrap()]).finish().succeeds();
-    let after = shown.split_once("\nAfter\n").unwrap().1;
-    assert!(shown.contains("cpu  75%") && !after.contains("cpu  75%") && !after.contains("cpu  62%"), "{shown}");
+fn the_demo_evens_its_cluster_out_and_then_empties_a_node() {
+    let mut demo = std::process::Command::new(reseat_tests::binary("demo"));
+    let shown = Process::spawn(demo.current_dir(repository(""))).finish().succeeds();
+    // Each picture of the cluster has a line for each of its five nodes.
+    let lines: Vec<_> = shown.lines().filter(|line| line.contains(['█', '░'])).collect();
+    let pictures: Vec<_> = lines.chunks(5).map(|nodes| nodes.join("\n")).collect();
+    let [before, evened, packed] = &pictures[..] else { panic!("{shown}") };
+    assert!(before.contains("cpu  75%") && !evened.contains("cpu  75%") && !evened.contains("cpu  62%"), "{shown}");
+    assert!(!evened.contains("cpu   0%") && packed.contains("cpu   0%"), "{shown}");
 }
