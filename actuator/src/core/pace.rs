@@ -90,11 +90,9 @@ impl Pace {
         self.tie.take_if(|(tied, _)| *tied == id);
     }
 
-    /// Without a rate limit there is no time to spare, so evictions go on until the next plan is asked for.
+    /// The replacement may have taken the place of one whose eviction is unsent, so that waits for the next plan.
     pub(super) fn landed_elsewhere(&mut self, now: Instant) {
-        if self.rate.is_some() {
-            self.awaits_plan.get_or_insert(now + MAX_TIE_WAIT);
-        }
+        self.awaits_plan.get_or_insert(now + MAX_TIE_WAIT);
     }
 
     pub(super) fn planning(&mut self) {

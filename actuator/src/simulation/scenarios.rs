@@ -70,6 +70,21 @@ fn an_eviction_that_could_take_an_earlier_ones_place_waits_until_that_has_landed
 }
 
 #[test]
+fn an_eviction_that_has_waited_for_a_landing_is_planned_again_if_that_went_elsewhere() {
+    let mut world = tight(&[3, 2]);
+    world.scheduling = Box::new(|_| seconds(999));
+    world.start();
+    while world.cluster.get(Kind::Pod, "p0+").is_none() {
+        world.run_for(Duration::from_millis(5));
+    }
+    // The model's scheduler takes no heed of room. This leaves none for the second pod.
+    world.cluster.edit(Kind::Node, "p0", |node| node["spec"]["unschedulable"] = json!(true));
+    world.cluster.edit(Kind::Pod, "p0+", |pod| pod["spec"]["nodeName"] = json!("p1"));
+    world.run_for(seconds(5));
+    assert_eq!(world.asked.len(), 1);
+}
+
+#[test]
 fn where_no_replacement_lands_a_cycle_waits_for_that_only_once() {
     let mut world = tight(&[17, 16, 15, 14]);
     world.cluster.replaces = false;
