@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::{
     Core,
-    ledger::EntryId,
+    ledger::{Entry, EntryId},
     queue::{Job, Position},
 };
 
@@ -50,7 +50,7 @@ impl Core {
     /// Takes a job whose pod is evicted or detached out of the queue.
     pub(super) fn finish_until_landed(&mut self, job: &Job) {
         let (id, overtaking) = (job.request.id, &mut self.overtaking);
-        let is_unlanded = self.ledger.get(id).and_then(|entry| entry.watched.as_ref()).is_some_and(|it| !it.judged);
+        let is_unlanded = self.ledger.get(id).is_some_and(Entry::awaits_verdict);
         match job.position {
             Some(position)
                 if position.overtakers() < AMPLE_OVERTAKERS

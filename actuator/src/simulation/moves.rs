@@ -41,6 +41,17 @@ fn lone_replica(top: &str) -> World {
     World::new(cluster, top)
 }
 
+/// It can be detached, and its replacement is Ready in five seconds, but a webhook refuses its own eviction.
+fn refused_lone_replica() -> World {
+    let mut world = lone_replica(REPLACING);
+    world.startup = Box::new(|| seconds(5));
+    world.rule = Box::new(|attempt| {
+        let is_old_pod = attempt.detachment.is_none() && &*attempt.request.pod.node == "old";
+        if is_old_pod { Ruling::Refuse } else { Ruling::Evict }.into()
+    });
+    world
+}
+
 fn refusal(code: u16) -> ApiError {
     ApiError::Refused(Box::new(Refusal { code, ..Refusal::default() }))
 }
@@ -198,12 +209,7 @@ fn a_sibling_that_becomes_ready_does_not_pass_for_the_replacement() {
 
 #[test]
 fn a_move_evicts_at_most_one_replacement_even_if_it_cannot_be_undone() {
-    let mut world = lone_replica(REPLACING);
-    world.startup = Box::new(|| seconds(5));
-    world.rule = Box::new(|attempt| {
-        let is_old_pod = attempt.detachment.is_none() && &*attempt.request.pod.node == "old";
-        if is_old_pod { Ruling::Refuse } else { Ruling::Evict }.into()
-    });
+    let mut world = refused_lone_replica();
     let id = world.start();
     world.run_for(seconds(1));
     world.patch_fault = Box::new(|_| Some(refusal(422)));
@@ -229,12 +235,7 @@ fn an_evicted_replacement_that_the_watch_still_shows_does_not_let_the_old_pod_go
 
 #[test]
 fn a_one_shot_run_undoes_a_refused_move_however_long_ago_its_deadline_was() {
-    let mut world = lone_replica(REPLACING);
-    world.startup = Box::new(|| seconds(5));
-    world.rule = Box::new(|attempt| {
-        let is_old_pod = attempt.detachment.is_none() && &*attempt.request.pod.node == "old";
-        if is_old_pod { Ruling::Refuse } else { Ruling::Evict }.into()
-    });
+    let mut world = refused_lone_replica();
     let first = world.start();
     world.run_for(seconds(2));
     world.kill(first);

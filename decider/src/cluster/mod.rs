@@ -51,6 +51,13 @@ pub(crate) struct PodView<'a> {
     pub(crate) terminal: bool,
 }
 
+impl PodView<'_> {
+    /// Whether the scheduler has tried the pod, and has found no node for it.
+    pub(crate) fn is_unschedulable(&self) -> bool {
+        self.condition("PodScheduled").is_some_and(|(condition, _)| condition.reason == "Unschedulable")
+    }
+}
+
 impl Deref for PodView<'_> {
     type Target = Pod;
 

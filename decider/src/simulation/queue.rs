@@ -55,8 +55,7 @@ impl<'a> Simulation<'a> {
         for pod in queue.into_iter().take_while(|_| !observer.has_left()) {
             let Some(scoring) = scoring_for(landing, pod) else { continue };
             let shape = (Arc::as_ptr(&pod.template), Arc::as_ptr(&pod.node_rules), pod.group, &pod.pod.claims, pod.at);
-            let is_refused =
-                pod.condition("PodScheduled").is_some_and(|(condition, _)| condition.reason == "Unschedulable");
+            let is_refused = pod.is_unschedulable();
             if pod.node.is_empty()
                 && let Some(node) = self.cluster.node_id(&pod.state.nominated_node)
             {

@@ -104,6 +104,11 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// Whether its pod is to be replaced, and what has become of the replacement is not known yet.
+    pub(crate) fn awaits_verdict(&self) -> bool {
+        self.watched.as_ref().is_some_and(|watched| !watched.judged)
+    }
+
     pub(crate) fn new(pod: &Pod, charge: Charge) -> Self {
         let at = Time::from_millis(charge.at);
         let Charge { uid, namespace, node, workload, background, paced, replace_first, this_interval, .. } = charge;

@@ -42,8 +42,7 @@ impl Core {
     fn has_served(&self, avoided: &Avoided) -> bool {
         let has_more_to_evict =
             !self.queue.is_idle() || self.planning.is_busy() || self.steering.is_awaited || self.wants_a_round();
-        let is_landing =
-            || self.ledger.entries().any(|(_, entry)| entry.watched.as_ref().is_some_and(|watched| !watched.judged));
+        let is_landing = || self.ledger.entries().any(|(_, entry)| entry.awaits_verdict());
         match avoided.purpose() {
             _ if self.cycle.is_none() || has_more_to_evict => false,
             TaintPurpose::Relieve => !self.is_patient() || !is_landing(),

@@ -102,10 +102,11 @@ impl MakeRoom {
 
     /// The Pending pods that get one of these nodes, once its pods have terminated and the scheduler has tried again.
     fn rooms_made<'a>(planner: &Planner<'_, 'a>, inherited: &[NodeId]) -> Vec<(PodView<'a>, NodeId)> {
-        let is_refused = |pod: &PodView<'a>| {
-            pod.node.is_empty() && pod.condition("PodScheduled").is_some_and(|(it, _)| it.reason == "Unschedulable")
-        };
-        let refused = planner.cluster().pods.iter().copied().filter(is_refused);
+        if inherited.is_empty() {
+            return Vec::new();
+        }
+        let refused =
+            planner.cluster().pods.iter().copied().filter(|pod| pod.node.is_empty() && pod.is_unschedulable());
         let arrivals = refused.filter_map(|pod| Some((pod, planner.placement().arrival(pod)?)));
         arrivals.filter(|(_, node)| inherited.contains(node)).collect()
     }
